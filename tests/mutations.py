@@ -85,7 +85,7 @@ MUTATIONS = [
     *promise(
         "tiers",
         ("program/step.py", 'self.contract.tier in ("T2", "T3")', "False"),
-        ("run/decide.py", "node.approval is not None and step.approved != digest(input_data)", "False"),
+        ("run/decide.py", "node.approval is not None and step.approved != input_hash", "False"),
         ("journal/chain.py", "signer_of(event) != role", "False"),
     ),
     *promise(
@@ -110,7 +110,7 @@ SIMULATED = {
         ("run/rules/steps.py", 'event.get("lease") != step.lease', "False"),
     ],
     "an approval is bound to its input, in the decision and the fold": [
-        ("run/decide.py", "node.approval is not None and step.approved != digest(input_data)", "False"),
+        ("run/decide.py", "node.approval is not None and step.approved != input_hash", "False"),
         ("run/rules/steps.py", 'state.node(step).approval and step.approved != event["input_hash"]', "False"),
         ("run/rules/steps.py", "node.approval and step.approved is None", "False"),
     ],

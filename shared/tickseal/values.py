@@ -1,4 +1,8 @@
-"""Canonical JSON, its hash, and the limits on one value."""
+"""JSON values: their two encodings, their hash, and the limits on one.
+
+A value is stored and sent with its maps in the order in which they were made. It is hashed in canonical
+form, with sorted keys, so two values that differ only in that order count as the same.
+"""
 
 import hashlib
 import json
@@ -14,21 +18,31 @@ Json: TypeAlias = Any
 VALUE_BYTES_MAX = 32 * 2**20
 VALUE_DEPTH_MAX = 64
 
-_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
+_COMPACT: dict[str, Any] = {"separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
+_encode_in_order = json.JSONEncoder(**_COMPACT).encode
+_encode_sorted = json.JSONEncoder(sort_keys=True, **_COMPACT).encode
+
+
+def encoded(value: Json) -> bytes:
+    return _encode_in_order(value).encode()
 
 
 def canonical(value: Json) -> bytes:
-    return _encode(value).encode()
+    return _encode_sorted(value).encode()
 
 
 def digest(data: bytes) -> str:
     return "sha256:" + hashlib.sha256(data).hexdigest()
 
 
+def value_hash(value: Json) -> str:
+    return digest(canonical(value))
+
+
 def checked(value: Json, what: str) -> bytes:
-    """The canonical bytes of a value whose keys are text, if it is JSON and within the limits."""
+    """The encoded bytes of a value whose keys are text, if it is JSON and within the limits."""
     try:
-        data = canonical(value)
+        data = encoded(value)
     except RecursionError:
         raise too_deep(what) from None
     except UnicodeEncodeError:
@@ -49,7 +63,10 @@ def normalised(value: Json, what: str) -> Json:
     """A caller's Python value as it will read back from a store: tuples are lists and keys are text."""
     if _is_vast(value):
         raise _too_large(what, None)
-    return json.loads(checked(value, what))
+    try:
+        return json.loads(checked(value, what), object_pairs_hook=_without_repeats)
+    except ValueError as error:  # such as 1 beside "1"
+        raise InvalidInput(f"{what} is not JSON: as text, {error}. Use text for every key.") from None
 
 
 def parse_json(text: str | bytes, what: str) -> Json:

@@ -7,6 +7,7 @@ import pytest
 from support import tamper
 from support.world import chain, on_sqlite, sleep, step
 from tickseal.errors import Corrupt
+from tickseal.run.state import SNAPSHOT_FORMAT
 from tickseal.store.port import DocumentKey
 
 VERSION = DocumentKey("default", "version", "flow/000000001")
@@ -46,7 +47,7 @@ CHANGES = {
     "output": (lambda w, run: tamper.edit(w, run, b'"n":1', b'"n":7'), "was changed"),
     "last record": (lambda w, run: tamper.edit(w, run, b'"timer"', b'"retry"'), "signature is wrong"),
     "garbage": (lambda w, run: tamper.edit(w, run, b'{"at"', b"\xff"), "malformed"),
-    "newer format": (lambda w, run: tamper.edit(w, run, b'"format":1', b'"format":2'), "Upgrade"),
+    "newer format": (lambda w, run: tamper.edit(w, run, b'"format":2', b'"format":3'), "Upgrade"),
     "gap": (lambda w, run: tamper.remove(w, run, 1), "missing or out of order"),
     "cut": (lambda w, run: tamper.remove(w, run, 3), "cut off"),
     "moved record": (put_another_run_s_record, "another run"),
@@ -110,7 +111,12 @@ def test_a_fault_found_behind_the_snapshot_stops_the_run(world):
 @on_sqlite
 def test_a_snapshot_that_is_not_the_fold_fails_the_audit(world):
     run = napping(world, chain(2))
-    tamper.forge(world, run, "engine", {"type": "snapshot_taken", "state": {"hash": "sha256:0", "value": {}}})
+    tamper.forge(
+        world,
+        run,
+        "engine",
+        {"type": "snapshot_taken", "format": SNAPSHOT_FORMAT, "state": {"hash": "sha256:0", "value": {}}},
+    )
     assert "is not the fold" in world.engine.audit_verify(run).fault
 
 

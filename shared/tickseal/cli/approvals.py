@@ -14,7 +14,7 @@ from tickseal.cli.terminal import Line, Span
 from tickseal.cli.views import MOVE_ON, pretty
 
 if TYPE_CHECKING:
-    from tickseal.operations.models import ApprovalRequest
+    from tickseal.operations.approval_models import ApprovalRequest
 
 _comment_option = click.option("--comment", default="", help="Kept with the vote in the run's log.")
 _steps_argument = click.argument("steps", metavar="STEP...", nargs=-1, required=True)

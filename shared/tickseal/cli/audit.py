@@ -13,7 +13,8 @@ from tickseal.cli.views import counted, pretty
 from tickseal.errors import Corrupt, InvalidInput, NotFound
 
 if TYPE_CHECKING:
-    from tickseal.operations.models import ApprovalEvidence, Verification
+    from tickseal.operations.approval_models import ApprovalEvidence
+    from tickseal.operations.models import Verification
 
 _keys_option = click.option(
     "--keys",

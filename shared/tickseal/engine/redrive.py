@@ -10,7 +10,7 @@ from tickseal.run.legacy import legacy_of
 from tickseal.run.state import Run
 from tickseal.run.turn import Turn
 from tickseal.store.port import RunKey
-from tickseal.values import Json, canonical
+from tickseal.values import Json, encoded
 
 
 def require_redrivable(run: Run) -> None:
@@ -73,7 +73,7 @@ def succeed(
         "redrive_of": run.id,
         "nonce": run.started["nonce"],
         "identity": run.identity,  # so that an input made from `run.id` is unchanged
-        "legacy": new.values.put_canonical(canonical(legacy.steps)),
+        "legacy": new.values.put_encoded(encoded(legacy.steps)),
         "generations": legacy.generations,
         "signal_ids": sorted(state.signal_ids),
     }

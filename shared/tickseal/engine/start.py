@@ -13,7 +13,7 @@ from tickseal.program.compiled import Program
 from tickseal.program.inputs import accepted
 from tickseal.run.turn import Turn
 from tickseal.store.port import RunKey
-from tickseal.values import Json, canonical, checked, digest
+from tickseal.values import Json, value_hash
 
 _WHAT = "The run's input"
 
@@ -69,7 +69,7 @@ def create(
     tenant = journal.key.tenant
     program = ledger.versions.program(tenant, *pin)
     value = _input_for(program, value)
-    ref = journal.values.put_canonical(checked(value, _WHAT))
+    ref = journal.values.put(value, _WHAT)
     started = {**pin._asdict(), "input": ref, "nonce": os.urandom(16).hex(), **fields}
     if program.sealed["concurrency"]:
         scope = {"input": value, "run": {"tenant": tenant, "actor": fields["actor"]}}
@@ -89,7 +89,7 @@ def _require_same(journal: Journal, workflow: str, number: int | None, value: Js
     started = journal.state.run.started
     if started["workflow"] != workflow or number not in (None, started["version"]):
         other = f"as {started['workflow']}@{started['version']}"
-    elif digest(canonical(_input_for(journal.state.program, value))) != started["input"]["hash"]:
+    elif value_hash(_input_for(journal.state.program, value)) != started["input"]["hash"]:
         other = "with another input"
     else:
         return

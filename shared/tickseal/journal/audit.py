@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tickseal.errors import Corrupt, InvalidInput
 from tickseal.journal import statements
-from tickseal.journal.chain import Chain, Link
+from tickseal.journal.chain import LOG_FORMAT, Chain, Link
 from tickseal.journal.export import Call, Calls, Writer, end_of, needed_at_hand, with_tip
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.journal.keys import PublicKeys
@@ -16,9 +16,9 @@ from tickseal.journal.versions import verify_version
 from tickseal.program.compiled import Program
 from tickseal.program.inputs import accepted
 from tickseal.run.events import Event
-from tickseal.run.refs import Ref, Values
-from tickseal.store.port import FORMAT, Record, RunKey
-from tickseal.values import Json, canonical, digest
+from tickseal.run.refs import Ref, Values, blob_name
+from tickseal.store.port import Record, RunKey
+from tickseal.values import Json, digest, value_hash
 
 
 class Verified(NamedTuple):
@@ -29,7 +29,8 @@ class Verified(NamedTuple):
 
     def value(self, ref: Ref) -> Json:
         """One of the values that an export gives with each record that names them."""
-        return ref["value"] if "value" in ref else json.loads(self.blobs[ref["hash"]])
+        name = blob_name(ref)
+        return json.loads(self.blobs[name]) if name else ref["value"]
 
 
 def verify_stored(ledger: Ledger, key: RunKey, keys: PublicKeys) -> Iterator[Verified]:
@@ -95,8 +96,8 @@ class _Reader:
     def _begin(self, header: Json) -> None:
         if sorted(header) != ["export", "program", "run", "tenant", "version"]:
             raise Corrupt("The header is missing, so record 0 has no program.")
-        if header["export"] != FORMAT:
-            raise Corrupt(f"The export has the format {header['export']}, not {FORMAT}. Upgrade tickseal.")
+        if header["export"] not in range(1, LOG_FORMAT + 1):
+            raise Corrupt(f"The export has the unknown format {header['export']!r:.20}. Upgrade tickseal.")
         key = RunKey(header["tenant"], header["run"])
         self._runs.append(_RunReader(self._keys, self._programs, key, header))
 
@@ -176,7 +177,7 @@ class _RunReader:
         with suppress(InvalidInput):
             if digest(text.encode()) == sent["input"]["hash"]:
                 with_defaults = accepted(state.program.sealed["input"], json.loads(text), "The input")
-                if digest(canonical(with_defaults)) == started["input"]["hash"]:
+                if value_hash(with_defaults) == started["input"]["hash"]:
                     return
         raise Corrupt(f"The child {state.run.id} does not have the input that its parent sent.")
 
@@ -206,10 +207,7 @@ class _RunReader:
         named = set(link.blobs())
         if self._blobs.keys() != (named - self._blobs_seen) | needed_at_hand(link):
             raise Corrupt(f"Record {self.next_seq} does not come with the values that it names.")
-        last = link.events[-1]
-        if last["type"] == "snapshot_taken" and last["state"]["hash"] != digest(
-            canonical(chain.state.snapshot())
-        ):
+        if link.snapshot and link.snapshot["hash"] != value_hash(chain.state.snapshot()):
             raise Corrupt(f"The snapshot in record {self.next_seq} is not the fold of the records before it.")
         if self._parent and self._call and self.next_seq == 0:
             self._require_called(self._parent.chain.key.run_id, self._call.sent)

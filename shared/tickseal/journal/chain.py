@@ -1,6 +1,6 @@
 """A run's hash chain: writing its next record, and verifying and folding those that are read.
 
-A record's body is canonical JSON. Its hash covers the body and the signature, and stands in the next body.
+A record's body is JSON. Its hash covers the body and the signature, and stands in the next body.
 """
 
 import json
@@ -12,12 +12,13 @@ from tickseal.errors import Corrupt
 from tickseal.journal.keys import PublicKeys, Signer
 from tickseal.program.compiled import Program
 from tickseal.run import fold
-from tickseal.run.events import Event, signer_of
-from tickseal.run.refs import Values, is_blob
-from tickseal.run.state import RunState
-from tickseal.store.port import FORMAT, Record, RunKey
-from tickseal.values import Json, canonical, digest
+from tickseal.run.events import Event, blobs_of, signer_of
+from tickseal.run.refs import Ref, Values, blob_name
+from tickseal.run.state import SNAPSHOT_FORMAT, RunState
+from tickseal.store.port import Record, RunKey
+from tickseal.values import Json, digest, encoded
 
+LOG_FORMAT = 2  # of records and exports
 EVENTS_INLINE_BYTES_MAX = 64 * 1024
 TAIL_BYTES_MIN = 64 * 1024
 
@@ -41,14 +42,24 @@ class Link(NamedTuple):
         return str(self.body["signer"]).partition("/")[0]
 
     @property
+    def events_blob(self) -> str | None:
+        """The blob that holds its events, if they were too large for the body."""
+        return None if isinstance(self.body["events"], list) else blob_name(self.body["events"])
+
+    @property
     def size_bytes(self) -> int:
-        """With its events, if they were too large for the body."""
-        spilled = self.body["events"]
-        return len(self.record.body) + (int(spilled["bytes"]) if is_blob(spilled) else 0)
+        return len(self.record.body) + (int(self.body["events"]["bytes"]) if self.events_blob else 0)
+
+    @property
+    def snapshot(self) -> Ref | None:
+        """The snapshot that it ends with. One of another format is passed over, as it is only a cache."""
+        last = self.events[-1]
+        is_usable = last["type"] == "snapshot_taken" and last.get("format") == SNAPSHOT_FORMAT
+        return last["state"] if is_usable else None
 
     def blobs(self) -> list[str]:
-        fields = [self.body["events"], *(field for event in self.events for field in event.values())]
-        return [field["hash"] for field in fields if is_blob(field)]
+        named = [name for event in self.events for name in blobs_of(event)]
+        return [self.events_blob, *named] if self.events_blob else named
 
 
 class Chain:
@@ -77,20 +88,20 @@ class Chain:
 
     def next_link(self, events: list[Event], at: int, signer: Signer) -> Link:
         body = {
-            "format": FORMAT,
+            "at": at,
+            "format": LOG_FORMAT,
             "tenant": self.key.tenant,
             "run": self.key.run_id,
             "seq": self.next_seq,
             "prev": self.tip,
-            "at": at,
             "write": os.urandom(8).hex(),
             "signer": signer.name,
             "events": events,
         }
-        data = canonical(body)
+        data = encoded(body)
         if len(data) > EVENTS_INLINE_BYTES_MAX:
-            body["events"] = self.values.put_canonical(canonical(events))
-            data = canonical(body)
+            body["events"] = self.values.put_encoded(encoded(events))
+            data = encoded(body)
         record = Record(self.next_seq, data, signer.sign(data))
         return Link(record, hash_of(record), body, events)
 
@@ -100,14 +111,15 @@ class Chain:
             self.state.run.first_hash = link.hash
         self.state.commit()
         self.next_seq, self.tip = link.record.seq + 1, link.hash
-        last = link.events[-1]
-        if last["type"] == "snapshot_taken":
-            self._tail_bytes, self._snapshot_bytes = 0, last["state"].get("bytes", 0)
+        if snapshot := link.snapshot:
+            self._tail_bytes, self._snapshot_bytes = 0, snapshot.get("bytes", 0)
         else:
             self._tail_bytes += link.size_bytes
 
     def read(self, records: Sequence[Record], *, resuming: bool = False) -> list[Link]:
         """Verify and fold the next records. When `resuming`, the first holds the snapshot to start from.
+
+        If that snapshot is of another format, nothing is read and the result is empty.
 
         The engine signs only on top of what it has verified, so its last signature here vouches for its
         earlier ones. To have every signature checked, pass one record at a time.
@@ -125,12 +137,12 @@ class Chain:
                     self._keys.verify(link.body["signer"], link.role, link.record.body, link.record.signature)
             for number, link in enumerate(links):
                 seq = link.record.seq
-                if is_blob(link.body["events"]):
+                if link.events_blob:
                     link = links[number] = link._replace(events=self.values.get(link.body["events"]))
-                if resuming and number == 0:
-                    self._restore(link)
-                else:
+                if not resuming or number:
                     self._fold(link)
+                elif not self._restore(link):
+                    return []
                 self.accept(link)
         except Corrupt as fault:
             raise Corrupt(f"Record {seq} of run {self.key.run_id} is bad. {fault}") from None
@@ -140,7 +152,7 @@ class Chain:
 
     def _open(self, record: Record, seq: int, tip: str | None) -> Link:
         body = json.loads(record.body.decode())
-        if body["format"] > FORMAT:
+        if body["format"] > LOG_FORMAT:
             raise Corrupt(f"It has the newer format {body['format']}. Upgrade tickseal.")
         if (body["tenant"], body["run"]) != self.key:
             raise Corrupt("It belongs to another run.")
@@ -162,10 +174,11 @@ class Chain:
             fold.apply(self.state, event, at)
         fold.settle(self.state)
 
-    def _restore(self, link: Link) -> None:
-        event = link.events[-1]
-        if event["type"] != "snapshot_taken" or link.role != "engine":
+    def _restore(self, link: Link) -> bool:
+        if link.events[-1]["type"] != "snapshot_taken" or link.role != "engine":
             raise Corrupt("The run's head points to it for a snapshot, and it holds none.")
-        snapshot = self.values.get(event["state"])
-        self.begin(snapshot["run"]["started"])
-        self.state.restore(snapshot)
+        snapshot = self.values.get(link.snapshot)
+        if snapshot:
+            self.begin(snapshot["run"]["started"])
+            self.state.restore(snapshot)
+        return bool(snapshot)

@@ -1,7 +1,7 @@
 """A run's whole evidence as JSON Lines.
 
-    {"export": 1, "tenant", "run", "version": STATEMENT, "program": TEXT}
-    {"blob": HASH, "data": TEXT}            before the first record that names it
+    {"export": 2, "tenant", "run", "version": STATEMENT, "program": TEXT}
+    {"blob": NAME, "data": TEXT}            before the first record that names it
     {"record": TEXT, "signature": HEX}      in order
     {"child": RUN, "input": TEXT, "version": STATEMENT, "program": TEXT or null if it came before}
     ...                                     that child's blobs, records and children
@@ -20,12 +20,11 @@ from typing import NamedTuple
 from tickseal.errors import Corrupt, NotFound
 from tickseal.journal import statements
 from tickseal.journal.blobs import read_blob
-from tickseal.journal.chain import Chain, Link
+from tickseal.journal.chain import LOG_FORMAT, Chain, Link
 from tickseal.journal.journal import Journal, Ledger
-from tickseal.run.events import Event, run_named
-from tickseal.run.refs import is_blob
+from tickseal.run.events import Event, blobs_of, run_named
 from tickseal.run.state import RunState
-from tickseal.store.port import FORMAT, RunKey
+from tickseal.store.port import RunKey
 from tickseal.values import Json, canonical, digest
 
 
@@ -115,7 +114,7 @@ class Writer:
         }
         self._seals.add(seal)
         if call is None:
-            return {"export": FORMAT, "tenant": tenant, "run": run_id, **pin}
+            return {"export": LOG_FORMAT, "tenant": tenant, "run": run_id, **pin}
         return {"child": run_id, "input": canonical(journal.values.get(call.sent["input"])).decode(), **pin}
 
     def _text(self, journal: Journal, name: str) -> str:
@@ -125,8 +124,8 @@ class Writer:
 def needed_at_hand(link: Link) -> set[str]:
     """A reader keeps no blob past its record, so a record's events and what approvers saw come each time."""
     asking = (event for event in link.events if "request" in event or "binding" in event)
-    fields = [link.body["events"], *(field for event in asking for field in event.values())]
-    return {field["hash"] for field in fields if is_blob(field)}
+    named = {name for event in asking for name in blobs_of(event)}
+    return named | {link.events_blob} if link.events_blob else named
 
 
 def with_tip(tips: str, child: Chain) -> str:

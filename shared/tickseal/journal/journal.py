@@ -20,10 +20,10 @@ from tickseal.journal.wakeups import Wake, Wakeups
 from tickseal.run import fold
 from tickseal.run.events import Event, Role, signer_of
 from tickseal.run.refs import Values
-from tickseal.run.state import RECHECK_MS, RunState
+from tickseal.run.state import RECHECK_MS, SNAPSHOT_FORMAT, RunState
 from tickseal.run.turn import Turn
 from tickseal.store.port import Head, Park, RunKey, Store
-from tickseal.values import canonical
+from tickseal.values import encoded
 
 T = TypeVar("T")
 
@@ -92,22 +92,28 @@ class Journal:
         if self.chain.next_seq and head.snapshot_seq < self.head.snapshot_seq and not self._whole:
             self.forget()  # someone has found a fault behind the snapshot that this began from
         self.head, chain = head, self.chain
-        resuming = not self._whole and chain.next_seq == 0 and head.snapshot_seq > 0
         try:
-            for page in store.read(self.key, head.snapshot_seq if resuming else chain.next_seq):
-                for records in [[record] for record in page] if every_signature else [page]:
-                    for link in chain.read(records, resuming=resuming):
-                        if link.record.seq == head.tip_seq and link.hash != head.tip_hash:
-                            raise Corrupt(
-                                f"Record {head.tip_seq} of run {self.key.run_id} is not the one last seen."
-                            )
-                        yield link
-                    resuming = False
+            for link in self._new_links(every_signature):
+                if link.record.seq == head.tip_seq and link.hash != head.tip_hash:
+                    raise Corrupt(f"Record {head.tip_seq} of run {self.key.run_id} is not the one last seen.")
+                yield link
             if chain.next_seq <= head.tip_seq:
                 raise Corrupt(f"The log of run {self.key.run_id} is cut off before record {head.tip_seq}.")
         except Corrupt as fault:
             self.set_aside(str(fault))
             raise
+
+    def _new_links(self, every_signature: bool) -> Iterator[Link]:
+        """From the head's snapshot if nothing is read yet and that snapshot is usable."""
+        chain, read = self.chain, partial(self._ledger.store.read, self.key)
+        pages = None
+        if not self._whole and chain.next_seq == 0 and self.head.snapshot_seq > 0:
+            pages = read(self.head.snapshot_seq)
+            first = next(pages, None)
+            yield from chain.read(first, resuming=True) if first else ()
+        for page in pages if pages and chain.next_seq else read(chain.next_seq):
+            for records in [[record] for record in page] if every_signature else [page]:
+                yield from chain.read(records)
 
     def create(self, started: Event, then: Callable[[Turn], object]) -> bool:
         """False if there is such a run already."""
@@ -173,7 +179,8 @@ class Journal:
         link = None
         if turn.events:
             if role == "engine" and self.chain.wants_snapshot and not turn.state.ended:
-                turn.emit("snapshot_taken", state=self.values.put_canonical(canonical(turn.state.snapshot())))
+                snapshot = self.values.put_encoded(encoded(turn.state.snapshot()))
+                turn.emit("snapshot_taken", state=snapshot, format=SNAPSHOT_FORMAT)
                 changes["snapshot_seq"] = self.chain.next_seq
             link = self._prepare(turn, role)
         park = None

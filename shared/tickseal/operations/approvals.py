@@ -6,8 +6,9 @@ from tickseal.durations import format_instant
 from tickseal.errors import Corrupt, Forbidden, InvalidInput
 from tickseal.gateway.channel import Reply, Verdict
 from tickseal.journal.journal import Journal
+from tickseal.operations.approval_models import ApprovalRequest
 from tickseal.operations.base import Base, paged
-from tickseal.operations.models import ApprovalRequest, Page
+from tickseal.operations.models import Page
 from tickseal.run.events import Event
 from tickseal.run.step import Step
 

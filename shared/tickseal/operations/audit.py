@@ -6,9 +6,10 @@ from tickseal.errors import Corrupt, InvalidInput
 from tickseal.journal import audit
 from tickseal.journal.export import export
 from tickseal.journal.keys import PublicKeys
+from tickseal.operations.approval_models import ApprovalEvidence
 from tickseal.operations.base import Base
 from tickseal.operations.evidence import approvals_of
-from tickseal.operations.models import ApprovalEvidence, Verification
+from tickseal.operations.models import Verification
 
 
 class Audit(Base):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tickseal.durations import format_instant
 from tickseal.errors import NotFound
 from tickseal.journal.audit import Verified
-from tickseal.operations.models import ApprovalEvidence, VoteEvidence
+from tickseal.operations.approval_models import ApprovalEvidence, VoteEvidence
 from tickseal.run.events import Event
 
 

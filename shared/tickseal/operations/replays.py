@@ -15,7 +15,6 @@ from tickseal.errors import Corrupt
 from tickseal.journal.blobs import read_blob
 from tickseal.journal.chain import Link, hash_of
 from tickseal.journal.journal import Journal, Ledger
-from tickseal.run.refs import is_blob
 from tickseal.store.port import Record, RunKey
 
 KEEP_MS = 60_000
@@ -82,10 +81,12 @@ class Replay:
 
     def _opened(self, record: Record) -> Link:
         body = json.loads(record.body.decode())
-        events = body["events"]
-        if is_blob(events):
-            events = json.loads(read_blob(self._store, self._key.tenant, events["hash"]))
-        return Link(record, self._hashes[record.seq], body, events)
+        link = Link(record, self._hashes[record.seq], body, body["events"])
+        if link.events_blob:
+            return link._replace(
+                events=json.loads(read_blob(self._store, self._key.tenant, link.events_blob))
+            )
+        return link
 
 
 class Replays:

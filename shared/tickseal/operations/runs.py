@@ -21,6 +21,7 @@ from tickseal.operations.models import (
 )
 from tickseal.operations.status import detail_of, status_of, status_of_corrupt
 from tickseal.run import facts
+from tickseal.run.refs import blob_name
 from tickseal.run.tables import RUN_ENDS
 from tickseal.store.port import Head, HeadFilter
 from tickseal.values import normalised
@@ -165,7 +166,7 @@ def _entries(link: Link) -> Iterator[HistoryEntry]:
     for event in link.events:
         details = {key: value for key, value in event.items() if key not in ("type", "step")}
         if event["type"] == "snapshot_taken":
-            details = {"hash": event["state"]["hash"]}
+            details = {"hash": blob_name(event["state"]) or event["state"]["hash"]}
         yield HistoryEntry(
             seq=link.record.seq,
             at=at,

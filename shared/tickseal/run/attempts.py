@@ -32,14 +32,13 @@ class Result(NamedTuple):
     lease: int
     outcome: str  # a state of the attempt table
     port: str = ""
-    data: bytes = b""  # canonical: the output, or the memo of a poll
+    data: bytes = b""  # encoded: the output, or the memo of a poll
     error: Error | None = None
     after_ms: int = 0
     cost: float = 0
 
 
-def lease(turn: Turn, step: Step, node: Node, input_data: bytes, **fields: Json) -> Job:
-    input_hash = digest(input_data)
+def lease(turn: Turn, step: Step, node: Node, input_data: bytes, input_hash: str, **fields: Json) -> Job:
     kill_at = min(turn.now + (node.timeout_ms or 0), _deadline(turn, step, node))
     turn.emit(
         "step_leased",
@@ -68,9 +67,9 @@ def record(turn: Turn, result: Result) -> None:
     if result.cost:
         fields["cost"] = result.cost
     if result.outcome == "succeeded":
-        fields.update(port=result.port, output=turn.values.put_canonical(result.data))
+        fields.update(port=result.port, output=turn.values.put_encoded(result.data))
     elif result.outcome == "polled":
-        fields["memo"] = turn.values.put_canonical(result.data)
+        fields["memo"] = turn.values.put_encoded(result.data)
     else:
         fields["error"] = result.error
 

@@ -14,7 +14,7 @@ from tickseal.run.events import CONCURRENCY, error
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import checked, digest
+from tickseal.values import checked, value_hash
 
 
 class Deployment(Protocol):
@@ -149,14 +149,15 @@ def _start(turn: Turn, step: Step, node: Node, deployment: Deployment, worker: s
         scope = turn.scope_of(step, node)
         arguments = node.bindings(scope)
         input_data = checked(arguments, f"The input of step {step.name}")
-        if node.approval is not None and step.approved != digest(input_data):
+        input_hash = value_hash(arguments)
+        if node.approval is not None and step.approved != input_hash:
             gate.ask(turn, step, node, scope, arguments, input_data)
         elif node.is_builtin:
             BUILTINS[node.uses].start(turn, step, node, arguments)
         else:
             code, idempotent = deployment.code_digest(node), deployment.is_idempotent(node)
             return attempts.lease(
-                turn, step, node, input_data, worker=worker, code=code, idempotent=idempotent
+                turn, step, node, input_data, input_hash, worker=worker, code=code, idempotent=idempotent
             )
     except InvalidInput as fault:
         turn.fail(step, error("input", str(fault)))

@@ -1,10 +1,12 @@
 """The events of a run's log, and the role that must have signed each.
 
-An event is a JSON object with a `type`. Any value in it is a top-level `Ref`, so that an export can
-find a record's blobs without knowing the event. Times are milliseconds since the epoch.
+An event is a JSON object with a `type`. Any value in it is a top-level `Ref` under one of the names in
+`_VALUE_FIELDS`, so that an export can find a record's blobs. Times are milliseconds since the epoch.
 """
 
 from typing import Any, Literal, TypeAlias, TypedDict
+
+from tickseal.run.refs import blob_name
 
 Event: TypeAlias = dict[str, Any]
 Role: TypeAlias = Literal["publisher", "operator", "gateway", "engine"]
@@ -39,9 +41,10 @@ SIGNERS: dict[str, Role] = {
     "run_unblocked": "engine",
     "run_stopping": "engine",  # error, spent_share?
     "run_ended": "engine",  # state, output?
-    "snapshot_taken": "engine",  # state; always last in its record
+    "snapshot_taken": "engine",  # state, format; always last in its record
 }
 _DELEGABLE = {"run_started", "signalled", "cancel_asked", "redriven"}
+_VALUE_FIELDS = {"input", "output", "payload", "memo", "items", "carried", "shown", "legacy"}
 
 # The receivers of a run's messages, besides other runs.
 GATEWAY = "gateway"
@@ -55,6 +58,13 @@ def signer_of(event: Event) -> Role:
     """What an operator can do, the engine does for a schedule or another run, which is then the `origin`."""
     role = SIGNERS[event["type"]]
     return "engine" if "origin" in event and event["type"] in _DELEGABLE else role
+
+
+def blobs_of(event: Event) -> list[str]:
+    """The names of the blobs that an event refers to."""
+    fields = {"state"} if event["type"] == "snapshot_taken" else _VALUE_FIELDS
+    refs = (ref for field, ref in event.items() if field in fields and ref is not None)
+    return [name for ref in refs if (name := blob_name(ref))]
 
 
 def to_run(run_id: str) -> str:

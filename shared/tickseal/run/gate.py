@@ -21,7 +21,7 @@ def ask(turn: Turn, step: Step, node: Node, scope: Json, arguments: Json, input_
         "message": message and _cut(message),
     }
     until = turn.after(node.approval["timeout_ms"])
-    turn.wait(step, "approval", until, request=request, input=turn.values.put_canonical(input_data))
+    turn.wait(step, "approval", until, request=request, input=turn.values.put_encoded(input_data))
     turn.emit("message_sent", to=GATEWAY, step=step.name, request=request_id, news="asked")
 
 

@@ -6,7 +6,7 @@ from tickseal.run.events import error
 from tickseal.run.rules import items
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json, canonical
+from tickseal.values import Json, encoded
 
 # The limit on one value holds for each item. Their list may be larger, but must fit in memory.
 LIST_BYTES_MAX = 256 * 2**20
@@ -23,7 +23,7 @@ def expand(turn: Turn, group: Step, node: Node) -> None:
     turn.emit(
         "step_expanded",
         step=group.name,
-        items=turn.values.put_canonical(canonical(values)),
+        items=turn.values.put_encoded(encoded(values)),
         count=len(values),
     )
 
@@ -40,13 +40,13 @@ def gather(turn: Turn, group: Step, node: Node) -> None:
         return
     parts, size = [], 0
     for item in turn.state.items(group):
-        parts.append(canonical(_result(turn, item, node)))
+        parts.append(encoded(_result(turn, item, node)))
         size += len(parts[-1])
         if size > LIST_BYTES_MAX:
             limit = f"{LIST_BYTES_MAX // 2**20} MiB"
             turn.fail(group, error("output", f"The items' outputs are over the limit of {limit} in all."))
             return
-    output = turn.values.put_canonical(b"[%b]" % b",".join(parts))
+    output = turn.values.put_encoded(b"[%b]" % b",".join(parts))
     turn.emit("step_succeeded", step=group.name, port="success", output=output)
 
 

@@ -8,7 +8,7 @@ from tickseal.program.compiled import Node, Program, id_of
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json, canonical, checked, digest
+from tickseal.values import Json, canonical, digest
 
 _RESULT = ("port", "output", "error")
 _PROGRESS = ("expires_at", "child", "iteration", "carried")
@@ -141,7 +141,7 @@ def _reached(starts: Iterable[str], neighbours: Callable[[str], Iterator[str]]) 
 
 
 def _input_of(turn: Turn, step: Step, node: Node) -> bytes:
-    return checked(node.bindings(turn.scope_of(step, node)), "The input")
+    return canonical(node.bindings(turn.scope_of(step, node)))
 
 
 def _match(node: Node, input_data: bytes) -> str:

@@ -1,24 +1,31 @@
-"""How a log refers to a value: by hash, with a small value inline and a large one in a blob."""
+"""How a log refers to a value. Both kinds of reference carry the value's hash.
+
+    {"hash", "value"}           a small value, inline
+    {"hash", "blob", "bytes"}   a large one, in the blob whose name is the digest of its stored bytes
+
+Format 1 stored values in canonical form, so its references have no `blob`: the hash is the name.
+"""
 
 import json
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from tickseal.values import Json, checked, digest
+from tickseal.values import Json, checked, digest, value_hash
 
-Ref: TypeAlias = dict[str, Any]  # {"hash", "value"} or {"hash", "bytes"}
+Ref: TypeAlias = dict[str, Any]
 
 INLINE_BYTES_MAX = 8 * 1024
 CACHE_BYTES_MAX = 64 * 2**20
 CACHE_VALUES_MIN = 4  # whatever their size, or each item of a long list would load that list again
 
 
-def is_blob(field: Json) -> bool:
-    return isinstance(field, dict) and field.keys() == {"hash", "bytes"}
+def blob_name(ref: Ref) -> str | None:
+    """None for a value that is inline."""
+    return None if "value" in ref else str(ref.get("blob", ref["hash"]))
 
 
 class Values:
-    """The values of one run. A hash has one meaning, so reading through `fetch` keeps its callers pure."""
+    """The values of one run. A blob never changes, so reading through `fetch` keeps its callers pure."""
 
     def __init__(self, fetch: Callable[[str], bytes]) -> None:
         self._fetch = fetch
@@ -27,14 +34,15 @@ class Values:
         self.unsaved: dict[str, bytes] = {}  # the journal stores these before the record that names them
 
     def put(self, value: Json, what: str) -> Ref:
-        return self.put_canonical(checked(value, what))
+        return self.put_encoded(checked(value, what))
 
-    def put_canonical(self, data: bytes) -> Ref:
-        name = digest(data)
+    def put_encoded(self, data: bytes) -> Ref:
+        value = json.loads(data.decode())
         if len(data) <= INLINE_BYTES_MAX:
-            return {"hash": name, "value": json.loads(data.decode())}
+            return {"hash": value_hash(value), "value": value}
+        name = digest(data)
         self.unsaved[name] = data
-        return {"hash": name, "bytes": len(data)}
+        return {"hash": value_hash(value), "blob": name, "bytes": len(data)}
 
     def drop_parsed(self) -> None:
         self._parsed, self._parsed_bytes = {}, 0
@@ -43,9 +51,9 @@ class Values:
         """The value is shared, so callers must not change it."""
         if ref is None:
             return None
-        if "value" in ref:
+        name = blob_name(ref)
+        if name is None:
             return ref["value"]
-        name = ref["hash"]
         entry = self._parsed.pop(name, None)
         if entry is None:
             data = self.unsaved.get(name) or self._fetch(name)

@@ -21,6 +21,7 @@ from tickseal.values import Json, digest
 V = TypeVar("V")
 
 RECHECK_MS = 15 * 60_000
+SNAPSHOT_FORMAT = 2  # raise it with any change to what a snapshot holds
 
 
 class Table(dict[str, V]):
@@ -232,7 +233,6 @@ class RunState:
         self.run.__dict__ = dict(self._committed)
 
     def snapshot(self) -> Json:
-        # Empty tables are left out, so that adding one does not change the snapshots of older runs.
         tables = {name: table for name, table in self._tables().items() if table}
         return {
             **tables,

@@ -13,9 +13,10 @@ from tickseal.catalog.registry import Registry
 from tickseal.clock import ManualClock
 from tickseal.durations import duration_ms
 from tickseal.errors import Forbidden, InvalidInput, NotFound
+from tickseal.operations.approval_models import ApprovalRequest
 from tickseal.operations.definitions import Given
 from tickseal.operations.engine import Engine
-from tickseal.operations.models import ApprovalRequest, WorkflowRun
+from tickseal.operations.models import WorkflowRun
 from tickseal.operations.ticks import LONG_TICK
 from tickseal.settings import SETTINGS_FILE, Settings, load_settings
 from tickseal.store import open_store
