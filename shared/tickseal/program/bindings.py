@@ -6,6 +6,7 @@ from tickseal.catalog.builtins import NOTHING, TEXT, record
 from tickseal.program.children import START, child_types
 from tickseal.program.expressions import check_template, steps_read
 from tickseal.program.graph import Graph
+from tickseal.program.item_keys import KEY_TYPE, check_item_key
 from tickseal.program.problems import Problems
 from tickseal.program.source import Path
 from tickseal.program.step import Step
@@ -68,7 +69,15 @@ class Bindings:
         if for_each := step.definition.for_each:
             items = self._check(for_each.items, step.at("for_each", "items"), _LIST, step, reads, {})
         item = union(item_type(variant) for variant in of_kind(items or ANY, "array"))
-        return {"item": item, "index": {"type": "integer"}}
+        variables = {"item": item, "index": {"type": "integer"}}
+        if for_each and for_each.key is not None:
+            at = step.at("for_each", "key")
+            if (
+                self._check(for_each.key, at, KEY_TYPE, step, reads, variables) is not None
+                and items is not None
+            ):
+                check_item_key(for_each, at, self._problems)
+        return variables
 
     def _check_action(self, step: Step, variables: dict[str, Json], reads: set[str]) -> Json:
         """Returns the type of one instance's output."""

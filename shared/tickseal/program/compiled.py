@@ -10,7 +10,8 @@ The sealed document has every default filled in, and nothing here may supply one
                     "retry": {"attempts", "backoff_ms", "max_backoff_ms"} or null,
                     "timeout_ms" or null, "deadline_ms" or null,
                     "approval": {"tier", "message": TEMPLATE or null, "timeout_ms" or null} or null,
-                    "for_each": {"items": TEMPLATE, "concurrency"} or null, "compensate": STEP or null,
+                    "for_each": {"items": TEMPLATE, "concurrency", and "key": TEMPLATE if written} or null,
+                    "compensate": STEP or null,
                     "child": {"workflow", "version", "seal", "steps_max"} or null}}}
 
 `reads` lists the steps that a step's expressions name. `core.approval` has its `approval` filled in too.
@@ -72,6 +73,11 @@ class Node:
     @cached_property
     def items(self) -> Template:
         return compile_template(self.for_each["items"])
+
+    @cached_property
+    def item_key(self) -> Template | None:
+        """Gives what a redrive knows one item by. None if the items are known by their values."""
+        return compile_template(self.for_each["key"]) if "key" in (self.for_each or ()) else None
 
     @cached_property
     def approval_message(self) -> Template:

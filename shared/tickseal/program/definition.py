@@ -84,6 +84,7 @@ class Approval(Strict):
 
 class ForEach(Strict):
     items: Annotated[Json, PlainValidator(_as_items, json_schema_input_type=list[Json] | str)]
+    key: str | None = None
     concurrency: Count = 16
 
 

@@ -8,7 +8,7 @@ from tickseal.durations import duration_ms
 from tickseal.program.bindings import Bindings
 from tickseal.program.children import Children, Lookup, depth, steps_max
 from tickseal.program.compiled import PROGRAM_FORMAT
-from tickseal.program.definition import Approval, Defaults, Limits, Retry, read_definition
+from tickseal.program.definition import Approval, Defaults, ForEach, Limits, Retry, read_definition
 from tickseal.program.graph import Graph
 from tickseal.program.outline import outline
 from tickseal.program.problems import Problems
@@ -104,11 +104,16 @@ def _sealed_step(step: Step, defaults: Defaults) -> Json:
         "secrets": written.secrets,
         "optional": written.optional,
         "approval": _sealed_approval(step),
-        "for_each": written.for_each and dict(written.for_each),
+        "for_each": _sealed_for_each(written.for_each),
         "compensate": step.compensation and _sealed_step(step.compensation, defaults),
         "child": step.child and step.child.pin,
         **_sealed_limits(step, defaults),
     }
+
+
+def _sealed_for_each(for_each: ForEach | None) -> Json:
+    """`key` is sealed only if it was written, so that the programs that have none keep their seals."""
+    return for_each and {name: value for name, value in for_each if value is not None}
 
 
 def _sealed_approval(step: Step) -> Json:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from tickseal.program.expressions.faults import shown, within
 from tickseal.program.expressions.fit import Fault, Fitter, literal, literal_list
 from tickseal.program.expressions.infer import Inference
-from tickseal.program.expressions.syntax import Expression, parse
+from tickseal.program.expressions.syntax import Expression, levels, parse
 from tickseal.program.expressions.template import TOO_DEEP, Path, expressions_in, flaw
 from tickseal.program.expressions.tokens import OPEN
 from tickseal.program.types import ANY
 from tickseal.values import Json
 
-__all__ = ["Checked", "Fault", "check_template", "steps_read"]
+__all__ = ["Checked", "Fault", "check_template", "steps_read", "variables_read"]
 
 
 class Checked(NamedTuple):
@@ -27,6 +27,12 @@ def steps_read(template: Json) -> dict[str, Path]:
         for step in expression.steps:
             found.setdefault(step, path)
     return found
+
+
+def variables_read(template: Json) -> set[str]:
+    """The variables that the template names, such as `input` and `item`."""
+    trees = (expression.tree for _, expression in expressions_in(template))
+    return {node[1] for tree in trees for level in levels(tree) for node in level if node[0] == "variable"}
 
 
 def check_template(template: Json, scope: Mapping[str, Json], expected: Json) -> Checked:
