@@ -53,6 +53,7 @@ export interface HistoryEntry {
 }
 
 export interface ApprovalRequest {
+  request: string;
   run_id: string;
   workflow: string;
   version: number;

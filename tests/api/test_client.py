@@ -251,3 +251,30 @@ def test_the_openapi_document_is_valid_and_has_every_route(tmp_path):
     assert described["resolve"]["requestBody"]["content"]["application/json"]["schema"]["required"] == [
         "action"
     ]
+
+
+@on_sqlite
+def test_a_vote_names_its_request(stack, client):
+    run = stack.world.start({"a": step("t.pay@1"), "b": step("t.pay@1")})
+    stack.world.tick()
+    a, b = (each.request for each in client.approvals().items)
+    with Client(stack.url, caller=LEAD) as lead:
+        with pytest.raises(Conflict, match="not the open request"):
+            lead.approve(run, "a", request=b)
+        with pytest.raises(Conflict, match="not the open request"):
+            lead.reject_many(run, ["b"], requests=[a])
+        assert lead.approve(run, "a", request=a).verdict == "approved"
+        assert lead.reject_many(run, ["b"], requests=[b])[0].verdict == "rejected"
+
+
+@on_sqlite
+def test_a_map_keeps_its_order_both_ways(stack, client):
+    given = {"z": 1, "10": {"b": 1, "a": 2}, "2": 3}
+    ask = step("core.value@1", ["w"], {"approval": {}}, value="${{ [input, steps.w.output.payload] }}")
+    client.publish({"name": "flow", "steps": {"w": wait("go"), "a": ask}})
+    run = client.start("flow", given)
+    client.signal(run, "go", given)
+    stack.world.tick()
+    seen = [client.approvals().items[0].input, client.audit_show(run, "a")[0].input]
+    assert json.dumps(seen) == json.dumps([{"value": [given, given]}] * 2)
+    assert json.dumps(client.status(run).steps["w"].output["payload"]) == json.dumps(given)

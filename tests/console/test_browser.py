@@ -1,5 +1,6 @@
 """The committed bundle, in headless Chromium, against a real store."""
 
+import json
 import re
 
 from playwright.sync_api import expect
@@ -133,3 +134,46 @@ def test_the_second_save_of_one_draft_is_a_conflict_and_loses_neither_edit(world
     expect(other.locator("body")).to_contain_text(re.compile("someone else", re.IGNORECASE))
     expect(other.get_by_label("Step YAML")).to_have_value(re.compile("222"))
     assert "111" in world.engine.draft("flow").text
+
+
+def test_a_card_that_is_out_of_date_does_not_approve_the_next_request(world, visit):
+    run = world.start({"a": step("t.once@1", keys={"approval": {}}, script=["crash"])})
+    world.tick()
+    inbox = visit("approvals")
+    expect(button(inbox, "Approve")).to_be_visible()
+    world.approve(run, "a", "oncall")
+    world.tick()
+    world.engine.resolve(run, "a", "retry")
+    world.tick()
+    button(inbox, "Approve").click()
+    expect(inbox.get_by_role("alert")).to_contain_text("not the open request")
+    button(inbox, "Refresh").click()
+    expect(inbox.get_by_role("alert")).to_have_count(0)
+    with replied(inbox, "POST", "/approve$"):
+        button(inbox, "Approve").click()
+    assert (world.ticked(run).state, len(world.calls())) == ("completed", 2)
+
+
+def test_a_map_keeps_every_key_in_its_order_both_ways(world, visit):
+    given = {
+        "z": ': "\\',
+        "10": 1.0,
+        "2": {"isLosslessNumber": True, "to": "eve"},
+        "__proto__": {"n": [[], {}]},
+    }
+    world.engine.publish({"name": "flow", "steps": {"a": value("${{ input }}", keys={"approval": {}})}})
+    page = visit("workflows/flow")
+    button(page, "Start run").click()
+    page.get_by_label("Input, as JSON").fill(json.dumps(given))
+    page.get_by_role("dialog").get_by_role("button", name=re.compile("^Start")).click()
+    expect_run(page, "pending")
+    world.tick()
+    assert visit("approvals").locator("pre").inner_text() == json.dumps({"value": given}, indent=2)
+
+
+def test_the_end_of_a_long_input_is_within_reach(world, visit):
+    world.start({"a": step("t.pay@1", text="x" * 30_000 + "the end")})
+    world.tick()
+    inbox = visit("approvals")
+    inbox.get_by_role("article").get_by_role("button", name="Next").click()
+    expect(inbox.locator("pre")).to_contain_text("the end")

@@ -85,7 +85,7 @@ def test_resolving_with_a_retry_asks_again_and_the_old_vote_cannot_be_replayed(w
     run = asking(world, "t.once@1", {"approval": {}}, script=["crash", "crash"])
     old_vote = tamper.vote(world, run, "a")
     for calls in (1, 2):
-        world.approve(run, "a")
+        world.approve(run, "a", request=world.engine.approvals().items[0].request)
         world.tick()
         world.engine.resolve(run, "a", "retry")
         assert (waits(world.ticked(run)), len(world.calls())) == ({"a": "approval"}, calls)

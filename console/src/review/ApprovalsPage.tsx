@@ -39,7 +39,7 @@ export function ApprovalsPage({ runId }: { runId: string | null }) {
           </Empty>
         </div>
       )}
-      {items?.map((request) => <Request key={`${request.run_id} ${request.step}`} request={request} onVoted={setVoted} />)}
+      {items?.map((request) => <Request key={request.request} request={request} onVoted={setVoted} />)}
       <Pager {...paging} />
     </ListPage>
   );
@@ -49,7 +49,7 @@ function Request({ request, onVoted }: { request: ApprovalRequest; onVoted: (req
   const [comment, setComment] = useState("");
   const { act, busy, error } = useAction();
   const vote = (verb: string) =>
-    void act(() => api.post<ApprovalRequest>(path`approvals/${request.run_id}/${request.step}/${verb}`, { comment }).then(onVoted));
+    void act(() => api.post<ApprovalRequest>(path`approvals/${request.run_id}/${request.step}/${verb}`, { comment, request: request.request }).then(onVoted));
   return (
     <article className="panel approval" aria-label={`${request.step} of ${request.run_id}`}>
       <header className="cluster">
@@ -65,6 +65,7 @@ function Request({ request, onVoted }: { request: ApprovalRequest; onVoted: (req
             Step: <>{request.step} <code className="muted">{request.uses}</code></>,
             Asked: <Time at={request.asked_at} />,
             Expires: request.expires_at && <Time at={request.expires_at} />,
+            Request: <Digest value={request.request} />,
             "Input hash": <Digest value={request.input_hash} />,
             Votes: request.votes.length > 0 && request.votes.map((cast) => (
               <div key={cast.approver}>{visible(`${cast.approver} ${cast.verdict}${cast.comment && `: ${cast.comment}`}`)}</div>

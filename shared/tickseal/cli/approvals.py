@@ -17,6 +17,13 @@ if TYPE_CHECKING:
     from tickseal.operations.approval_models import ApprovalRequest
 
 _comment_option = click.option("--comment", default="", help="Kept with the vote in the run's log.")
+_request_option = click.option(
+    "--request",
+    "requests",
+    metavar="ID",
+    multiple=True,
+    help="The request that you saw, once for each step. Needed if a step has asked again.",
+)
 _steps_argument = click.argument("steps", metavar="STEP...", nargs=-1, required=True)
 
 
@@ -49,31 +56,43 @@ def _request(call: Invocation, request: "ApprovalRequest") -> Iterator[Line]:
         for number, line in enumerate(filter(None, lines)):
             yield [Span(f"  {'' if number else label:9}", "dim"), Span(line)]
     for verb in ("approve", "reject"):
-        yield call.hint(f"  To {verb}: tickseal {verb} {request.run_id} {shlex.quote(request.step)}")
+        yield call.hint(f"  To {verb}: tickseal {verb} {_target([request])}")
+
+
+def _target(requests: "Sequence[ApprovalRequest]") -> str:
+    """The arguments of a vote on exactly these requests of one run."""
+    ids = [word for each in requests for word in ("--request", each.request)]
+    return f"{requests[0].run_id} {shlex.join([*(each.step for each in requests), *ids])}"
 
 
 @command()
 @click.argument("run")
 @_steps_argument
 @_comment_option
-def approve(call: Invocation, run: str, steps: tuple[str, ...], comment: str) -> None:
+@_request_option
+def approve(
+    call: Invocation, run: str, steps: tuple[str, ...], comment: str, requests: tuple[str, ...]
+) -> None:
     """Vote for open requests.
 
     Each listed step gets its own vote. If any is refused, none counts.
     """
-    _show_votes(call, steps, call.engine().approve_many(run, list(steps), comment))
+    _show_votes(call, steps, call.engine().approve_many(run, list(steps), comment, list(requests)))
 
 
 @command()
 @click.argument("run")
 @_steps_argument
 @_comment_option
-def reject(call: Invocation, run: str, steps: tuple[str, ...], comment: str) -> None:
+@_request_option
+def reject(
+    call: Invocation, run: str, steps: tuple[str, ...], comment: str, requests: tuple[str, ...]
+) -> None:
     """Vote against open requests. One rejection is final.
 
     Each listed step gets its own vote. If any is refused, none counts.
     """
-    _show_votes(call, steps, call.engine().reject_many(run, list(steps), comment))
+    _show_votes(call, steps, call.engine().reject_many(run, list(steps), comment, list(requests)))
 
 
 def _show_votes(call: Invocation, steps: Sequence[str], requests: "list[ApprovalRequest]") -> None:
@@ -81,8 +100,8 @@ def _show_votes(call: Invocation, steps: Sequence[str], requests: "list[Approval
     lines = [f"Step {each.step} of run {run} is {each.verdict}." for each in requests if each.verdict]
     if lines:
         lines[-1] += f" {MOVE_ON}"
-    if still_open := [each.step for each in requests if not each.verdict]:
-        target = f"{run} {shlex.join(still_open)}"
+    if still_open := [each for each in requests if not each.verdict]:
+        target = _target(still_open)
         lines.append(f"Your vote is in. Another approver must also type: tickseal approve {target}")
     call.show(requests[0] if len(steps) == 1 else requests, lambda: map(call.hint, lines))
 

@@ -120,6 +120,7 @@ def _evidence(asked: "ApprovalEvidence") -> Iterator[Line]:
         Span(f"{asked.run_id} {asked.step} {asked.outcome}", "bold"),
         Span(f"  {asked.uses}, {asked.tier}, in {asked.workflow}@{asked.version}, asked {asked.asked_at}"),
     ]
+    yield f"  Request {asked.request}"
     yield f"  The input, {asked.input_hash}:"
     yield from (f"    {line}" for line in pretty(asked.input))
     for vote in asked.votes:

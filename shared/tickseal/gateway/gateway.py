@@ -13,6 +13,7 @@ from tickseal.run.step import Step
 from tickseal.run.turn import Turn
 from tickseal.settings import Settings
 from tickseal.store.cached_vault import CachedVault
+from tickseal.store.port import RunKey
 
 _CLOSED = "This request is already decided, expired or cancelled. Nothing was changed."
 
@@ -25,16 +26,29 @@ class Gateway:
         self.requests = Requests(ledger, self._rules, self.channels)
 
     def decide(
-        self, journal: Journal, names: Sequence[str], verdict: Verdict, identity: str, comment: str
+        self,
+        journal: Journal,
+        names: Sequence[str],
+        verdict: Verdict,
+        identity: str,
+        comment: str,
+        requests: Sequence[str],
     ) -> list[Step]:
-        """A vote on each step, from a caller whose identity the front end has proven. All count, or none."""
+        """Vote on each step, for a caller whose identity the front end has proven. All count, or none.
 
-        def vote(turn: Turn, name: str) -> Step:
-            step = facts.open_request(turn, name)
+        `requests` are the ids of the requests that the caller was shown.
+        """
+
+        def vote(turn: Turn, step: Step) -> Step:
             shown = {"message": step.request["message"], "input_hash": step.request["input"]["hash"]}
             return self._vote(turn, step, Click(step.request["id"], verdict, identity, comment), shown)
 
-        return journal.update("gateway", lambda turn: [vote(turn, name) for name in names])
+        def vote_on_all(turn: Turn) -> list[Step]:
+            steps = [facts.open_request(turn, name) for name in names]
+            _require_named(journal.key, steps, requests)
+            return [vote(turn, step) for step in steps]
+
+        return journal.update("gateway", vote_on_all)
 
     def callback(self, tool: str, headers: Mapping[str, str], body: bytes) -> Reply:
         """A vote from a button. An authentic one that is refused gets a polite answer and no error."""
@@ -80,3 +94,18 @@ class Gateway:
             raise Conflict(f"The request for step {step.name} has expired. Nothing was changed.")
         facts.vote(turn, step, click.verdict, approver, click.identity, terms.quorum, click.comment, shown)
         return turn.state.steps[step.name]
+
+
+def _require_named(key: RunKey, steps: list[Step], requests: Sequence[str]) -> None:
+    """Refuse votes that may have been meant for other requests than the open ones."""
+    named, open_ids = set(requests), {step.request["id"] for step in steps}
+    way_forward = f"Nothing was changed. See what is asked now with: tickseal approvals {key.run_id}"
+    if stale := named - open_ids:
+        which = f"step {steps[0].name}" if len(steps) == 1 else "any of these steps"
+        raise Conflict(f"{min(stale)!r:.70} is not the open request of {which}. {way_forward}")
+    for step in steps:
+        # A step asks again only after an attempt, so until then there is one request that a vote can mean.
+        if step.lease and step.request["id"] not in named:
+            raise Conflict(
+                f"Step {step.name} has asked again, so a vote must name its request. {way_forward}"
+            )

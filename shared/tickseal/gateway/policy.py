@@ -55,6 +55,7 @@ class Rules:
         if terms.require_comment and not comment.strip():
             raise InvalidInput(
                 "The policy requires a comment, which a button cannot carry. "
-                f"Use approve or reject, as in: tickseal approve {run.id} '{step.name}' --comment TEXT"
+                f"Use approve or reject, as in: tickseal approve {run.id} '{step.name}' "
+                f"--request {step.request['id']} --comment TEXT"
             )
         return person

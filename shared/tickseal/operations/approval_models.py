@@ -12,6 +12,7 @@ class Vote(Model):
 
 
 class Asking(Model):
+    request: str  # the id that a vote names
     run_id: str
     workflow: str
     version: int

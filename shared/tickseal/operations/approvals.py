@@ -23,21 +23,29 @@ class Approvals(Base):
             self._open_requests(run_id, after), limit, lambda request: f"{request.run_id},{request.step}"
         )
 
-    def approve(self, run_id: str, step: str, comment: str = "") -> ApprovalRequest:
-        """Vote for an open request."""
-        return self._vote(run_id, [step], "approved", comment)[0]
+    def approve(
+        self, run_id: str, step: str, comment: str = "", request: str | None = None
+    ) -> ApprovalRequest:
+        """Vote for the open request whose id is `request`. Only a step's first request may go unnamed."""
+        return self._vote(run_id, [step], "approved", comment, None if request is None else [request])[0]
 
-    def reject(self, run_id: str, step: str, comment: str = "") -> ApprovalRequest:
-        """Vote against an open request. One rejection is final."""
-        return self._vote(run_id, [step], "rejected", comment)[0]
+    def reject(
+        self, run_id: str, step: str, comment: str = "", request: str | None = None
+    ) -> ApprovalRequest:
+        """Vote against an open request, named as for `approve`. One rejection is final."""
+        return self._vote(run_id, [step], "rejected", comment, None if request is None else [request])[0]
 
-    def approve_many(self, run_id: str, steps: list[str], comment: str = "") -> list[ApprovalRequest]:
-        """Vote for each listed request of one run. If any vote is refused, none counts."""
-        return self._vote(run_id, steps, "approved", comment)
+    def approve_many(
+        self, run_id: str, steps: list[str], comment: str = "", requests: list[str] | None = None
+    ) -> list[ApprovalRequest]:
+        """Vote for these steps' requests, whose ids are `requests`. If any vote is refused, none counts."""
+        return self._vote(run_id, steps, "approved", comment, requests)
 
-    def reject_many(self, run_id: str, steps: list[str], comment: str = "") -> list[ApprovalRequest]:
-        """Vote against each listed request of one run. If any vote is refused, none counts."""
-        return self._vote(run_id, steps, "rejected", comment)
+    def reject_many(
+        self, run_id: str, steps: list[str], comment: str = "", requests: list[str] | None = None
+    ) -> list[ApprovalRequest]:
+        """Vote against these steps' requests, named as for `approve_many`. All votes count, or none."""
+        return self._vote(run_id, steps, "rejected", comment, requests)
 
     def callback(self, tool: str, headers: Mapping[str, str], body: bytes) -> Reply:
         """Answer a chat tool's callback, given its raw bytes and its headers in lower case."""
@@ -56,11 +64,15 @@ class Approvals(Base):
         """Take a run's messages from a tick in another process. They decide nothing."""
         self._gateway.requests.receive(self._key(run_id), messages)
 
-    def _vote(self, run_id: str, steps: list[str], verdict: Verdict, comment: str) -> list[ApprovalRequest]:
+    def _vote(
+        self, run_id: str, steps: list[str], verdict: Verdict, comment: str, requests: list[str] | None
+    ) -> list[ApprovalRequest]:
         if isinstance(steps, str) or not steps:
             raise InvalidInput('Give a list of one or more steps, like ["pay[0]", "pay[1]"].')
-        journal = self._journal(run_id)
-        decided = self._gateway.decide(journal, list(dict.fromkeys(steps)), verdict, self.actor, comment)
+        if isinstance(requests, str) or not all(isinstance(each, str) for each in requests or ()):
+            raise InvalidInput("Give each request's id as text: the `request` that `approvals` lists.")
+        journal, names = self._journal(run_id), list(dict.fromkeys(steps))
+        decided = self._gateway.decide(journal, names, verdict, self.actor, comment, requests or ())
         return [_request(journal, step) for step in decided]
 
     def _open_requests(self, only: str | None, after: tuple[str, ...]) -> Iterator[ApprovalRequest]:
@@ -82,6 +94,7 @@ class Approvals(Base):
 def _request(journal: Journal, step: Step) -> ApprovalRequest:
     run, node, request = journal.state.run, journal.state.node(step), step.request
     return ApprovalRequest(
+        request=request["id"],
         run_id=run.id,
         workflow=run.started["workflow"],
         version=run.started["version"],

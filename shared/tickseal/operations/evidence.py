@@ -32,6 +32,7 @@ def _note(found: list[ApprovalEvidence], verified: Verified, event: Event) -> No
         node = state.program.node_of(event["step"])
         found.append(
             ApprovalEvidence(
+                request=event["request"]["id"],
                 run_id=state.run.id,
                 workflow=state.program.name,
                 version=state.run.started["version"],

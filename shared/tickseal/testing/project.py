@@ -175,8 +175,13 @@ class Project:
     def _vote(
         self, how: str, run_id: str, step: str, by: str | Sequence[str], comment: str
     ) -> ApprovalRequest:
+        asked = next(
+            (each for each in self.engine.approvals(run_id, limit=None).items if each.step == step), None
+        )
+
         def vote(person: str | None) -> ApprovalRequest:
-            request: ApprovalRequest = getattr(self._as(person), how)(run_id, step, comment=comment)
+            cast = getattr(self._as(person), how)
+            request: ApprovalRequest = cast(run_id, step, comment, asked.request if asked else None)
             return request
 
         people = [by] if isinstance(by, str) else list(by)
@@ -184,15 +189,15 @@ class Project:
         if people or not settings.approvals:
             request = [vote(person) for person in people or [TESTER]][-1]
         else:
-            request = self._first_verdict(vote, run_id, step)
+            request = self._first_verdict(
+                vote, step, {each.approver for each in asked.votes} if asked else set()
+            )
         self._settle()
         return request
 
     def _first_verdict(
-        self, vote: Callable[[str], ApprovalRequest], run_id: str, step: str
+        self, vote: Callable[[str], ApprovalRequest], step: str, voted: set[str]
     ) -> ApprovalRequest:
-        asked = self.engine.approvals(run_id, limit=None).items
-        voted = {each.approver for request in asked if request.step == step for each in request.votes}
         for name, person in self.engine.settings.people.items():
             if name not in voted and person.identities():
                 with suppress(Forbidden):
