@@ -12,11 +12,24 @@ from functools import partial
 from itertools import chain, groupby, islice
 from typing import Any
 
-from tickseal.errors import Corrupt, Unavailable
+from tickseal.errors import Unavailable
 from tickseal.store import dynamodb_items as items
 from tickseal.store.aws import Refused, Service
 from tickseal.store.dynamodb_items import Item, decode, encode
-from tickseal.store.port import FORMAT, Document, DocumentKey, Due, Head, HeadFilter, Park, Record, RunKey, T
+from tickseal.store.port import (
+    FORMAT,
+    NO_TIP,
+    Document,
+    DocumentKey,
+    Due,
+    Head,
+    HeadFilter,
+    LostBody,
+    Park,
+    Record,
+    RunKey,
+    T,
+)
 from tickseal.store.rules import check_head_changes
 from tickseal.store.s3 import Bucket
 from tickseal.values import digest
@@ -120,7 +133,7 @@ class DynamoStore:
                 IndexName=index,
                 Limit=min(limit, 2**20),
             )
-            return list(map(items.due_of, islice(found, max(limit, 0))))
+            return list(islice(filter(None, map(items.due_of, found)), max(limit, 0)))
 
         shards = self.gather([partial(earliest, shard) for shard in range(items.DUE_SHARDS)])
         return sorted(chain(*shards), key=lambda due: due.due_at)[:limit]
@@ -150,13 +163,18 @@ class DynamoStore:
 
     def _document(self, key: DocumentKey, item: Item) -> Document:
         values = decode(item)
-        if "spilled" not in values:
-            return Document(key, values["revision"], values["b"])
-        place = _spill_key(key, values["spilled"])
-        body = self._bucket.get(place)
-        if body is None or digest(body) != values["spilled"]:
-            raise Corrupt(f"The object {place} is missing from the bucket or altered. Restore it.")
-        return Document(key, values["revision"], body)
+        revision, body = values["revision"], values.get("b")
+        if "spilled" in values:
+            place = _spill_key(key, values["spilled"])
+            body = self._bucket.get(place)
+            if body is None or digest(body) != values["spilled"]:
+                cause = f"The object {place} is missing from the bucket or altered."
+                raise LostBody(f"{cause} Restore it.", key, revision)
+        if not isinstance(body, bytes):
+            raise LostBody(
+                f"The {key.kind} {key.name!r} has no body. Restore it from a backup.", key, revision
+            )
+        return Document(key, revision, body)
 
     def put_document(self, key: DocumentKey, body: bytes, revision: int, due_at: int | None = None) -> bool:
         values: dict[str, Any] = {"f": FORMAT, "revision": revision + 1, "token": os.urandom(12)}
@@ -238,7 +256,12 @@ class DynamoStore:
 
 def _head_action(key: RunKey, changes: dict[str, Any], park: Park | None) -> Action:
     tests = ["f <= :f"]  # which also fails where there is no head
-    if park:
+    tip_read: int | str | None = None
+    if park and park.tip_seq == NO_TIP:
+        tip_read = "N"
+        tests.append("NOT attribute_type(tip_seq, :tip_read)")
+    elif park:
+        tip_read = park.tip_seq
         tests.append("tip_seq = :tip_read")
     if "token" in changes:
         tests.append("NOT #token = :token")  # so that a repeat always fails here, and shows the token
@@ -246,7 +269,7 @@ def _head_action(key: RunKey, changes: dict[str, Any], park: Park | None) -> Act
     request: dict[str, Any] = {
         "Key": encode(items.head_key(key)),
         "ConditionExpression": " AND ".join(tests),
-        "ExpressionAttributeValues": encode(values | {":f": FORMAT, ":tip_read": park and park.tip_seq}),
+        "ExpressionAttributeValues": encode(values | {":f": FORMAT, ":tip_read": tip_read}),
     }
     if not changes:
         return "ConditionCheck", request

@@ -1,11 +1,12 @@
 """How runs and documents are laid out as DynamoDB items, and which index partitions hold them."""
 
 import zlib
+from decimal import Decimal
 from typing import Any
 
 from tickseal.errors import Corrupt
 from tickseal.store.port import FORMAT, DocumentKey, Due, Head, HeadFilter, Record, RunKey
-from tickseal.store.rules import HEAD_FIELDS, check_format
+from tickseal.store.rules import HEAD_FIELDS, check_format, head_from
 
 Item = dict[str, dict[str, Any]]
 
@@ -13,7 +14,6 @@ Item = dict[str, dict[str, Any]]
 DUE_SHARDS = 8
 _LIST_SHARDS = {"live": 8, "live-review": 4, "completed": 4, "ended": 4, "ended-review": 4}
 
-_OPTIONAL = {"due_at", "review"}
 _TYPES = {str: "S", bytes: "B", bool: "BOOL"}
 
 
@@ -36,7 +36,9 @@ def decode(item: Item) -> dict[str, Any]:
     values = _Values(what)
     for name, typed in item.items():
         [(code, value)] = typed.items()
-        values[name] = int(value) if code == "N" else value
+        values[name] = int(Decimal(value)) if code == "N" else None if code == "NULL" else value
+    if not isinstance(values["f"], int):
+        raise Corrupt(f"{what} has no number for its format. Restore it from a backup.")
     check_format(values["f"], what)
     return values
 
@@ -87,10 +89,7 @@ def head_item(head: Head) -> Item:
 def head_of(item: Item) -> Head:
     values = decode(item)
     tenant, _, run_id = values["p"].split("#")
-    named: dict[str, Any] = {
-        name: values.get(name) if name in _OPTIONAL else values[name] for name in HEAD_FIELDS
-    }
-    return Head(RunKey(tenant, run_id), **named)
+    return head_from(RunKey(tenant, run_id), values)
 
 
 def with_index_keys(key: RunKey, changes: dict[str, Any]) -> dict[str, Any]:
@@ -124,13 +123,15 @@ def list_order(started_at: int, run_id: str) -> str:
     return f"{started_at:020}#{run_id}"
 
 
-def due_of(item: Item) -> Due:
-    """The format goes unchecked, as one newer item must not hide all other work."""
-    tenant, family, rest = item["p"]["S"].split("#")
-    due_at = int(item["due_at"]["N"])
-    if family == "head":
-        return Due(RunKey(tenant, rest), due_at, item["workflow"]["S"])
-    return Due(DocumentKey(tenant, rest, item["s"]["S"][1:]), due_at, "")
+def due_of(item: Item) -> Due | None:
+    """None if it is no head or document. Nothing else is checked, as one item must not hide other work."""
+    due_at = int(Decimal(item["due_at"]["N"]))
+    match item["p"]["S"].split("#"):
+        case [tenant, "head", run_id]:
+            return Due(RunKey(tenant, run_id), due_at, item.get("workflow", {}).get("S", ""))
+        case [tenant, "doc", kind]:
+            return Due(DocumentKey(tenant, kind, item["s"]["S"][1:]), due_at, "")
+    return None
 
 
 def shard(key: RunKey | DocumentKey, shards: int) -> int:

@@ -9,7 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from tickseal.errors import Corrupt
+
 FORMAT = 1
+NO_TIP = -1  # the `tip_seq` of a head whose own is damaged
 
 T = TypeVar("T")
 
@@ -80,6 +83,14 @@ class Document(NamedTuple):
     body: bytes
 
 
+class LostBody(Corrupt):
+    """A document is there and its body is not. It can be replaced or deleted at this revision."""
+
+    def __init__(self, message: str, key: DocumentKey, revision: int) -> None:
+        super().__init__(message)
+        self.key, self.revision = key, revision
+
+
 class Store(Protocol):
     poll_ms: int  # how often a busy tick may look for new work without it costing much
 
@@ -103,7 +114,8 @@ class Store(Protocol):
     def read(self, key: RunKey, from_seq: int) -> Iterator[list[Record]]:
         """The log from that record on, in order, in non-empty pages of bounded size."""
 
-    def head(self, key: RunKey) -> Head | None: ...
+    def head(self, key: RunKey) -> Head | None:
+        """A field that is damaged reads as a stand-in, which the run's next park writes over."""
 
     def heads(self, tenant: str, where: HeadFilter, before: tuple[int, str] | None = None) -> Iterator[Head]:
         """Lazily, by falling `(started_at, run_id)`, starting below `before`. Tips may be out of date."""
@@ -114,7 +126,8 @@ class Store(Protocol):
         `recheck_only` narrows that to runs with `recheck` set. A newer format shows only when one is read.
         """
 
-    def document(self, key: DocumentKey) -> Document | None: ...
+    def document(self, key: DocumentKey) -> Document | None:
+        """This and `documents` may raise `LostBody`."""
 
     def documents(
         self, tenant: str, kind: str, prefix: str = "", after: str | None = None, reverse: bool = False

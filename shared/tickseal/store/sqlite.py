@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tickseal.store.port import Document, DocumentKey, Due, Head, HeadFilter, Park, Record, RunKey, T
-from tickseal.store.rules import HEAD_FIELDS, check_head_changes
+from tickseal.store.port import NO_TIP, Document, DocumentKey, Due, Head, HeadFilter, Park, Record, RunKey, T
+from tickseal.store.rules import HEAD_FIELDS, check_head_changes, head_from
 from tickseal.store.sqlite_file import SqliteFile
 
 _PAGE_ROWS = 256
@@ -37,6 +37,7 @@ _SCHEMA = (
 
 _HEAD_COLUMNS = ", ".join(["tenant", "run_id", *HEAD_FIELDS])
 _RUN = "tenant = ?1 AND run_id = ?2"
+_TIP_SEQ = f"CASE typeof(tip_seq) WHEN 'integer' THEN tip_seq ELSE {NO_TIP} END"
 _DOCUMENT = "tenant = ?1 AND kind = ?2 AND name = ?3"
 _APPEND = f"INSERT OR IGNORE INTO records SELECT (id << 32) + ?3, ?4, ?5 FROM heads WHERE {_RUN}"
 
@@ -81,7 +82,7 @@ class SqliteStore:
     ) -> bool:
         if record and (body := self._body(key, record.seq)) is not None:
             return body == record.body
-        tips = self._file.rows(f"SELECT tip_seq FROM heads WHERE {_RUN}", key)
+        tips = self._file.rows(f"SELECT {_TIP_SEQ} FROM heads WHERE {_RUN}", key)
         if not tips or (park and tips[0][0] != park.tip_seq):
             return False
         if park and park.next_seq is not None and self._body(key, park.next_seq) is not None:
@@ -133,11 +134,10 @@ class SqliteStore:
                     ORDER BY started_at DESC, run_id DESC LIMIT {_PAGE_ROWS}""",
                 (*equal.values(), *(before or ())),
             )
-            for head in map(_head, rows):
-                yield head
-                before = (head.started_at, head.key.run_id)
+            yield from map(_head, rows)
             if len(rows) < _PAGE_ROWS:
                 return
+            before = rows[-1][2 + HEAD_FIELDS.index("started_at")], rows[-1][1]
 
     def due(self, until: int, limit: int, recheck_only: bool = False) -> list[Due]:
         earliest, values = "due_at <= ? ORDER BY due_at LIMIT ?", (until, max(limit, 0))
@@ -221,4 +221,4 @@ def _head(row: Sequence[Any]) -> Head:
     tenant, run_id, *values = row
     named = dict(zip(HEAD_FIELDS, values, strict=True))
     named.update(live=bool(named["live"]), recheck=bool(named["recheck"]))
-    return Head(RunKey(tenant, run_id), **named)
+    return head_from(RunKey(tenant, run_id), named)

@@ -169,4 +169,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     with _creating:
         if not path.exists():
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-    return sqlite3.connect(path, timeout=0.02, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=0.02, isolation_level=None, check_same_thread=False)
+    # Otherwise one damaged row would fail every query that meets it, such as the one for due runs.
+    connection.text_factory = lambda data: data.decode(errors="replace")
+    return connection
