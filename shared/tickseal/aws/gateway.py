@@ -20,7 +20,7 @@ from tickseal.operations.engine import Engine
 from tickseal.run.events import Event
 from tickseal.store.aws import Service
 from tickseal.store.port import RunKey
-from tickseal.values import Json, canonical
+from tickseal.values import Json, encoded
 
 ALIAS = "outbox"
 
@@ -35,7 +35,7 @@ def invoking(alias_arn: str) -> Receiver:
     client = cache(lambda: boto3.client("lambda", config=_PATIENT))
 
     def deliver(key: RunKey, messages: list[Event]) -> None:
-        payload = canonical({"tenant": key.tenant, "run_id": key.run_id, "messages": messages})
+        payload = encoded({"tenant": key.tenant, "run_id": key.run_id, "messages": messages})
         with service.explaining():
             reply = client().invoke(FunctionName=alias_arn, Payload=payload)
             answer = reply["Payload"].read()

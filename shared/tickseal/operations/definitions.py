@@ -53,7 +53,7 @@ class Definitions(Base):
 
         It may call the programs whose texts are `beside` it, as if they had been published first.
         """
-        sealed = self._seal(text, file, beside or ())
+        sealed = self._seal(text, file, beside or (), as_new=True)
         return Validated(workflow=sealed.name, seal=sealed.seal, steps=len(sealed.document["steps"]))
 
     def check_text(self, text: str) -> Checked:
@@ -128,12 +128,12 @@ class Definitions(Base):
             if self._store.put_document(key, canonical(layout.model_dump()), saved.revision if saved else 0):
                 return layout
 
-    def _seal(self, text: str, file: str, beside: Sequence[str] = ()) -> "Sealed":
+    def _seal(self, text: str, file: str, beside: Sequence[str] = (), *, as_new: bool = False) -> "Sealed":
         # Late, as a tick and most commands never need the checker.
         from tickseal.operations.sealing import Sealer
 
         sealer = Sealer(self._ledger.versions, self.tenant, self.registry, self.settings.may_read, beside)
-        return sealer.seal(_source(text, file))
+        return sealer.seal(_source(text, file), as_new=as_new)
 
     def _draft_key(self, name: str) -> DocumentKey:
         return DocumentKey(self.tenant, DRAFT_KIND, name)

@@ -28,8 +28,13 @@ class Sealer:
         self._beside = beside
         self._unpublished: dict[str, Child | None] = {}  # None while it is being sealed, or if that failed
 
-    def seal(self, source: Source) -> Sealed:
-        return seal(source, self._registry, self._may_read, self._lookup)
+    def seal(self, source: Source, *, as_new: bool = False) -> Sealed:
+        """With `as_new`, it is held to every rule even if it is its workflow's latest version."""
+        return seal(source, self._registry, self._may_read, self._lookup, None if as_new else self._is_latest)
+
+    def _is_latest(self, sealed: Sealed) -> bool:
+        latest = self._versions.newest(self._tenant, sealed.name)
+        return latest is not None and latest["seal"] == sealed.seal
 
     @cached_property
     def _sources(self) -> dict[str, Source]:

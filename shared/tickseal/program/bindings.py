@@ -123,8 +123,9 @@ class Bindings:
         steps = {"type": "object", "properties": visible, "additionalProperties": False}
         result = check_template(template, self._variables | variables | {"steps": steps}, expected)
         for fault in result.faults:
-            self._problems.add((*at, *fault.path), fault.cause, fault.fix)
-        return None if result.faults else result.type
+            report = self._problems.add_unless_published if fault.is_division else self._problems.add
+            report((*at, *fault.path), fault.cause, fault.fix)
+        return result.type if all(fault.is_division for fault in result.faults) else None
 
     def _check_read(self, read: str, reader: Step | None, at: Path) -> bool:
         if read not in self._steps:

@@ -22,7 +22,8 @@ def accepted(schema: Json, value: Json, what: str) -> Json:
     acceptor = _acceptor(canonical(schema))
     filled = acceptor.filled(value, what)
     if not acceptor.validator.is_valid(filled):
-        raise _refusal(acceptor.validator.iter_errors(filled), what)
+        # Sorted, as a step can read this message, and the order of a map must not change what it reads.
+        raise _refusal(acceptor.validator.iter_errors(json.loads(canonical(filled))), what)
     return filled
 
 

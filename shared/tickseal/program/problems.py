@@ -64,17 +64,26 @@ class Problems:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._found: list[Problem] = []
+        self.unless_published: list[Problem] = []  # these do not count in len()
         self._comparisons = 0
 
     def __len__(self) -> int:
         return len(self._found)
 
     def add(self, path: Path, cause: str, fix: str) -> None:
+        self._found.append(self._problem(path, cause, fix))
+
+    def add_unless_published(self, path: Path, cause: str, fix: str) -> None:
+        """Note a fault that refuses a new version, but not one that is already published."""
+        self.unless_published.append(self._problem(path, cause, fix))
+
+    def _problem(self, path: Path, cause: str, fix: str) -> Problem:
         place = f"{dotted(path)}: " if path else ""
-        self._found.append(Problem(self._source.file, self._source.line(path), place + cause, fix))
+        return Problem(self._source.file, self._source.line(path), place + cause, fix)
 
     def error(self) -> InvalidFile:
-        return InvalidFile(sorted(dict.fromkeys(self._found), key=lambda problem: problem.line or 0))
+        found = dict.fromkeys(self._found + self.unless_published)
+        return InvalidFile(sorted(found, key=lambda problem: problem.line or 0))
 
     def nearest(self, word: str, options: Collection[str]) -> str | None:
         # Thousands of misspellings among thousands of steps would take minutes, so only the first get hints.

@@ -34,10 +34,17 @@ class Sealed:
     seal: str
 
 
-def seal(source: Source, registry: Registry, may_read: Callable[[str, str], bool], lookup: Lookup) -> Sealed:
+def seal(
+    source: Source,
+    registry: Registry,
+    may_read: Callable[[str, str], bool],
+    lookup: Lookup,
+    is_published: Callable[[Sealed], bool] | None = None,
+) -> Sealed:
     """`may_read(handler_name, secret_reference)` says whether the deployment grants that secret.
 
-    `lookup` finds the workflows that steps call or start.
+    `lookup` finds the workflows that steps call or start. A program that `is_published` may keep an ambiguous
+    division: `tickseal run` publishes before it resumes, and an edit would make it start a second run.
     """
     problems = Problems(source)
     salvage = read_definition(source.data, problems)
@@ -89,7 +96,10 @@ def seal(source: Source, registry: Registry, may_read: Callable[[str, str], bool
         "steps": {step_id: _sealed_step(steps[step_id], defaults) for step_id in sorted(steps)},
     }
     data = canonical(document)
-    return Sealed(definition.name, document, data, digest(data))
+    sealed = Sealed(definition.name, document, data, digest(data))
+    if problems.unless_published and not (is_published and is_published(sealed)):
+        raise problems.error()
+    return sealed
 
 
 def _sealed_step(step: Step, defaults: Defaults) -> Json:

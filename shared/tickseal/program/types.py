@@ -18,6 +18,7 @@ Variant: TypeAlias = tuple[str, Json]  # one kind of value, and the schema that 
 
 ANY: Json = {}
 KINDS = ("null", "boolean", "integer", "number", "string", "array", "object")
+IS_FLOAT = "isFloat"  # a keyword of inferred types: the number is never held as an integer
 INLINED_SCHEMAS_MAX = 5_000
 SCHEMA_DEPTH_MAX = 40
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tickseal.program.expressions.division import AmbiguousDivision
 from tickseal.program.expressions.faults import shown, within
 from tickseal.program.expressions.fit import Fault, Fitter, literal, literal_list
 from tickseal.program.expressions.infer import Inference
@@ -54,7 +55,10 @@ def _type_of(template: Json, path: Path, inference: Inference, faults: list[Faul
         for part in parse(template):
             found.append(inference.type_of(part.tree) if isinstance(part, Expression) else ANY)
             if inference.failures and isinstance(part, Expression):
-                faults += [Fault(path, within(part.source, one.cause), one.fix) for one in inference.failures]
+                faults += [
+                    Fault(path, within(part.source, one.cause), one.fix, isinstance(one, AmbiguousDivision))
+                    for one in inference.failures
+                ]
                 inference.failures.clear()
         return found[0] if len(found) == 1 else {"type": "string"}
     if wrong := flaw(template, len(path)):

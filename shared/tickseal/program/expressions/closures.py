@@ -104,7 +104,7 @@ def _object(node: Node) -> Closure:
             if name in built:
                 raise operations.repeated_key(name)
             built[name] = value(frame)
-        return built
+        return {name: built[name] for name in sorted(built)}  # like every map that a program spells out
 
     return build
 
@@ -150,7 +150,7 @@ def _comprehension(node: Node) -> Closure:
     def each(frame: Frame) -> Iterator[Json]:
         items = target(frame)
         if type(items) is dict:
-            # Sorted, as a map has another order once it has been through a store.
+            # Sorted, so that two maps that differ only in order give the same result.
             frame.spend(4 * len(items) + sum(map(len, items)) // 16)
             items = sorted(items)
         elif type(items) is not list:

@@ -44,6 +44,7 @@ class Fault(NamedTuple):
     path: Path
     cause: str
     fix: str
+    is_division: bool = False  # see AmbiguousDivision
 
 
 class Fitter:
@@ -133,7 +134,8 @@ def literal_list(items: list[Json]) -> Json:
 
 
 def literal(value: Json) -> Json:
-    return {"type": types.kind_of(value), "const": value}
+    schema = {"type": types.kind_of(value), "const": value}
+    return schema | {types.IS_FLOAT: True} if type(value) is float else schema
 
 
 def _is_constant(schema: Json) -> bool:
@@ -141,7 +143,7 @@ def _is_constant(schema: Json) -> bool:
 
 
 def _under(key: str | int, faults: list[Fault]) -> Iterator[Fault]:
-    return (Fault((key, *path), cause, fix) for path, cause, fix in faults)
+    return (fault._replace(path=(key, *fault.path)) for fault in faults)
 
 
 def _can_be(kind: str, schema: Json, wanted_kind: str) -> bool:

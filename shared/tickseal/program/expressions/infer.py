@@ -6,13 +6,16 @@ from typing import Any
 
 from tickseal.program import types
 from tickseal.program.expressions import operations
+from tickseal.program.expressions.division import AmbiguousDivision, is_ambiguous, is_float
 from tickseal.program.expressions.faults import Failure, nouns, shown, suggestion
 from tickseal.program.expressions.fit import Fitter, literal, literal_list
 from tickseal.program.expressions.syntax import Node
+from tickseal.program.expressions.unsupported import TYPE_NAMES, unsupported
 from tickseal.program.types import ANY, KINDS
 from tickseal.values import Json
 
 _PLAIN: dict[str, Json] = {kind: {"type": kind} for kind in KINDS}
+_FLOAT = {"type": "number", types.IS_FLOAT: True}
 _NUMBERS = ("integer", "number")
 _NUMBER_PAIRS = list(product(_NUMBERS, _NUMBERS))
 _ARITHMETIC = {**dict.fromkeys(_NUMBER_PAIRS, "number"), ("integer", "integer"): "integer"}
@@ -47,6 +50,7 @@ class Inference:
         self.fitter = fitter
         self.bound: dict[int, Json] = {}
         self.failures: list[Failure] = []
+        self._truncated: Node | None = None  # the argument of the int() that is being read
 
     def type_of(self, node: Node) -> Json:
         """A faulty part has the type any, so that one mistake is reported once."""
@@ -70,6 +74,8 @@ class Inference:
 
     def _variable(self, node: Node) -> Json:
         name = node[1]
+        if name not in self.scope and name in TYPE_NAMES:
+            raise unsupported(f"type values, such as {name},", "Declare the type in the schema.")
         if name not in self.scope:
             fix = _HABITS.get(name) or suggestion(name, self.scope, "Put text in quotes.")
             raise Failure(f"there is no variable {shown(name)} here.", fix)
@@ -99,11 +105,22 @@ class Inference:
 
     def _call(self, node: Node) -> Json:
         name, signature = node[1], _SIGNATURES[node[1]]
+        is_truncated, failures_before = node is self._truncated, len(self.failures)
+        self._truncated = node[2][0] if name == "int" else None
         operands = list(map(self.type_of, node[2]))
         kinds = list(map(types.kinds, operands))
         results = {signature[given] for given in product(*kinds) if given in signature}
         if not results:
             raise operations.mismatch(name, *map(nouns, kinds))
+        if (
+            name == "/"
+            and not is_truncated
+            and len(self.failures) == failures_before
+            and is_ambiguous(operands)
+        ):
+            self.failures.append(AmbiguousDivision())
+        if results == {"number"} and (name == "double" or any(map(is_float, operands))):
+            return _FLOAT
         if name == "[]":
             return _indexed(operands[0], operands[1], results)
         if name == "in" and kinds[1] == {"array"}:

@@ -20,6 +20,7 @@ _BOOLEANS = {
     **dict.fromkeys(("true", "True", "TRUE", "t", "1"), True),
     **dict.fromkeys(("false", "False", "FALSE", "f", "0"), False),
 }
+_KEYS_NAMED_MAX = 100  # sorting more would cost an overruled failure more than it is charged
 _ARITHMETIC_FIX = "Give it numbers. Convert text with int() or double()."
 _FIXES = {
     "+": "Add two numbers, two texts or two lists. Convert with string(), int() or double().",
@@ -70,7 +71,13 @@ def repeated_key(key: str) -> Failure:
 def unreadable(value: Json, name: str) -> Failure:
     if type(value) is not dict:
         return not_a_map(name, noun(value))
-    present = f"has {listed(value)}" if value else "is empty"
+    if len(value) > _KEYS_NAMED_MAX:
+        present = f"has {len(value):,} others"
+    else:
+        # A step can read this message, so it must not depend on the map's order. A likely slip goes first.
+        letters = set(name[:64])
+        keys = sorted(value, key=lambda key: (set(key[:64]) != letters, key))
+        present = f"has {listed(keys)}" if value else "is empty"
     return Failure(
         f"there is no field {shown(name)}: the map {present}.",
         "Correct the name, or test for it first with has().",
@@ -122,6 +129,15 @@ def _quotient(left: int, right: int) -> int:
 
 def _remainder(left: int, right: int) -> int:
     return left - right * _quotient(left, right)
+
+
+_integer_remainder = _arithmetic("%", _remainder, None)
+
+
+def _modulo(frame: Frame, left: Json, right: Json) -> Json:
+    """`7.0` counts as `7`, so that how a number was written cannot fail a step."""
+    left, right = (int(one) if type(one) is float and one.is_integer() else one for one in (left, right))
+    return _integer_remainder(frame, left, right)
 
 
 def _negate(frame: Frame, value: Json) -> Json:
@@ -267,7 +283,7 @@ OPERATIONS: dict[str, Callable[..., Json]] = {
     "-": _arithmetic("-", operator.sub, operator.sub),
     "*": _arithmetic("*", operator.mul, operator.mul),
     "/": _arithmetic("/", _quotient, operator.truediv),
-    "%": _arithmetic("%", _remainder, None),
+    "%": _modulo,
     "<": _ordering("<", operator.lt),
     "<=": _ordering("<=", operator.le),
     ">": _ordering(">", operator.gt),

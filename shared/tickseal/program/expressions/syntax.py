@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tickseal.program.expressions.budget import NESTING_MAX
 from tickseal.program.expressions.faults import Failure, shown, suggestion
 from tickseal.program.expressions.tokens import CLOSE, OPEN, number, scan, string
+from tickseal.program.expressions.unsupported import NAMESPACES, unsupported, unsupported_function
 
 Node: TypeAlias = tuple[str, Any, tuple["Node", ...]]  # its kind, its own value and its operands
 
@@ -192,6 +193,8 @@ class _Parser:
             return ("list", None, self.sequence("]"))
         if token == "{":
             return ("object", None, self.sequence("}"))
+        if token == "." and _is_name(self.tokens[-1]):
+            raise unsupported("names with a leading dot", "Remove the dot.")
         raise _unexpected(token, "a value")
 
     def named(self, name: str) -> Node:
@@ -213,6 +216,8 @@ class _Parser:
     def members(self, target: Node) -> Node:
         while member := self.member(target):
             target = member
+        if self.tokens[-1] == "{" and target[0] in ("variable", "select"):
+            raise unsupported("messages, as in Name{field: 1},", 'Write a map, as in {"field": 1}.')
         return target
 
     def member(self, target: Node) -> Node | None:
@@ -248,6 +253,13 @@ class _Parser:
             self.bound.append(first)
         arguments = self.sequence(")")
         del self.bound[level:]
+        is_qualified = bool(target) and target[0][0] == "variable" and target[0][1] in NAMESPACES
+        if left_out := unsupported_function(name, target[0][1] if is_qualified else None):
+            return _fault(left_out.cause, left_out.fix)
+        if name in ("all", "exists") and binds and len(arguments) == 3:
+            raise unsupported(
+                "macros with two variables", f"Write map.{name}(k, condition), and read map[k]."
+            )
         if name not in _FUNCTIONS:
             fix = "Write size(value)." if name in ("len", "length") else suggestion(name, _FUNCTIONS, "")
             return _fault(f"there is no function {shown(name)}.", fix, *target, *arguments)

@@ -62,7 +62,8 @@ def _compile(template: Json, depth: int, measured: bool) -> Closure:
     if found := flaw(template, depth):
         raise ExpressionError(" ".join(found))
     if type(template) is dict:
-        entries = [(key, _compile(child, depth + 1, measured)) for key, child in template.items()]
+        # Sorted, as a sealed program's maps are, even if the template is a hook's.
+        entries = [(key, _compile(template[key], depth + 1, measured)) for key in sorted(template)]
 
         def build(frame: Frame) -> Json:
             built = {}

@@ -5,9 +5,12 @@ from math import isfinite
 
 from tickseal.program.expressions.budget import INT_MAX, INT_MIN, LENGTH_MAX
 from tickseal.program.expressions.faults import Failure, shown
+from tickseal.program.expressions.unsupported import SYNTAX, unsupported
 
 OPEN, CLOSE = "${{", "}}"
 
+_UNSUPPORTED = "|".join(f"(?P<{name}>{pattern})" for name, (pattern, _, _) in SYNTAX.items())
+_UNSUPPORTED_TOKEN = re.compile(_UNSUPPORTED, re.ASCII)
 _TOKEN = re.compile(
     r"""\s*+(
         [A-Za-z_]\w*
@@ -29,6 +32,9 @@ def scan(text: str, start: int) -> tuple[list[str], int]:
     stop = start + LENGTH_MAX + len(CLOSE)
     for match in _TOKEN.finditer(text, start, stop):
         token = match[1]
+        # With no }} to come, this is more likely the text after an expression that was never closed.
+        if (found := _UNSUPPORTED_TOKEN.match(text, match.start(1))) and CLOSE in text[found.end() : stop]:
+            raise unsupported(*SYNTAX[str(found.lastgroup)][1:])
         if token == "}":
             if not open_maps and text.startswith(CLOSE, match.start(1), stop):
                 return [*tokens, CLOSE], match.start(1)
