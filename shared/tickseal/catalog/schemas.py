@@ -14,6 +14,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaV
 
 from tickseal.values import Json, canonical
 
+# Keywords that only `accepting` writes, so no contract has them.
+FIELD_NAMES, TEXT_RULES = "ticksealFieldNames", "ticksealTextRules"
+
 _DEFS = "#/$defs/"
 _SCHEMA_MAPS = {"properties", "patternProperties", "dependentSchemas"}
 _SCHEMA_SETS = {"anyOf", "oneOf", "allOf"}
@@ -23,9 +26,10 @@ _VALUE_SETS = {"required", "enum"}
 _VALUES = {"type", "const", "default", "format", "pattern", "minLength", "maxLength", "contentEncoding"}
 _VALUES |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "contentMediaType"}
 _VALUES |= {"minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties", "dependentRequired"}
+_VALUES |= {FIELD_NAMES, TEXT_RULES}
 
 
-class _Generator(GenerateJsonSchema):
+class Generator(GenerateJsonSchema):
     def field_is_required(self, field: Any, total: bool) -> bool:
         # A model's dump has every field, whether or not the field has a default.
         if self.mode == "serialization" and field["type"] != "typed-dict-field":
@@ -58,7 +62,7 @@ class _Generator(GenerateJsonSchema):
 
 
 def schema_of(model: type[BaseModel], mode: JsonSchemaMode) -> Json:
-    return normalised_schema(model.model_json_schema(by_alias=True, mode=mode, schema_generator=_Generator))
+    return normalised_schema(model.model_json_schema(by_alias=True, mode=mode, schema_generator=Generator))
 
 
 def normalised_schema(schema: Json) -> Json:
@@ -110,6 +114,8 @@ def _respelled(schema: Json) -> Json:
         schema = schema.pop("allOf")[0] | schema
     if len(schema.get("enum", ())) == 1:
         [schema["const"]] = schema.pop("enum")
+    if TEXT_RULES in schema:  # they hold the pattern, which a JSON Schema validator would read otherwise
+        schema.pop("pattern", None)
     if schema.get("items") == {}:
         del schema["items"]
     # Beside `properties` it stays: there it says that unlisted keys are wanted, not merely dropped.

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any, Literal
 
+from tickseal.catalog.accepting import accepting_contract
 from tickseal.catalog.builtins import BUILTINS, DESCRIPTIONS
 from tickseal.catalog.contract import Contract, Effect, Tier
 from tickseal.catalog.names import split_workflow
@@ -64,7 +65,7 @@ class Reference(Definitions):
         """A JSON Schema of programs with these step types, for editors."""
         from tickseal.program.editor_schema import editor_schema
 
-        contracts = {each.uses: each.contract for each in self.registry}
+        contracts = {each.uses: accepting_contract(each) for each in self.registry}
         return dict(editor_schema(contracts, {each.uses: each.description for each in self.catalog()}))
 
     def program(self, workflow: str) -> dict[str, Any]:

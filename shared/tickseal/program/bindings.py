@@ -99,15 +99,15 @@ class Bindings:
     def _types_of(self, step: Step) -> tuple[Json, Json]:
         if step.child:
             return child_types(step.uses, step.child)
-        if step.contract is None:
+        if step.accepts is None:
             return ANY, ANY
         if step.uses not in self._contract_types:
             outputs: list[Json] = []
-            for schema in step.contract.ports.values():
+            for schema in step.accepts.ports.values():
                 if schema != NOTHING and (output := standalone(schema)) not in outputs:
                     outputs.append(output)
             either = {"anyOf": outputs} if len(outputs) > 1 else next(iter(outputs), NOTHING)
-            self._contract_types[step.uses] = (standalone(step.contract.input), either)
+            self._contract_types[step.uses] = (standalone(step.accepts.input), either)
         return self._contract_types[step.uses]
 
     def _check(

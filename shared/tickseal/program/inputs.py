@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from tickseal.catalog.accepting import names_given_otherwise
 from tickseal.errors import InvalidInput
 from tickseal.program.places import dotted, listed
 from tickseal.program.types import referent, validator
@@ -71,7 +72,10 @@ class Acceptor:
             return 0
         added_bytes = 0
         for part in self._applying(schema, "object" if isinstance(value, dict) else "array"):
+            given_otherwise = names_given_otherwise(part, value)
             for key, child in _members(part, value):
+                if key in given_otherwise and key not in value:
+                    continue  # its default would hide the value that was given
                 if isinstance(value, list) or key in value:
                     added_bytes += self._fill(child, value[key], depth + 1)
                 elif giver := next((one for one in self._applying(child, None) if "default" in one), None):

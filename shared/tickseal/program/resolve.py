@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from pydantic import ValidationError
 
+from tickseal.catalog.accepting import accepting_contract, names_given_otherwise
 from tickseal.catalog.builtins import BUILTINS
 from tickseal.catalog.contract import Contract
 from tickseal.catalog.names import FAILURE_PORTS, is_secret_reference
@@ -31,6 +32,7 @@ class Resolver:
         self._may_read = may_read
         self._problems = problems
         self._builtins = BuiltinRules(problems)
+        self._accepting: dict[str, Contract] = {}  # by `uses`
         self._good_configs: dict[tuple[str, bytes], Json] = {}
 
     def resolve(self, step: Step) -> None:
@@ -71,8 +73,11 @@ class Resolver:
         if step.contract is None:
             self._problems.add(step.at("uses"), *self._unknown_type(step.uses))
             return
+        if step.uses not in self._accepting:
+            self._accepting[step.uses] = accepting_contract(step.handler) if step.handler else step.contract
+        step.accepts = self._accepting[step.uses]
         if "config" not in step.lost:
-            step.config = self._config(step, step.contract)
+            step.config = self._config(step, step.accepts)
         if step.handler:
             step.ports = [*step.contract.ports, "error", "timeout"]
             self._check_secrets(step, step.contract.secrets, step.handler.name)
@@ -114,14 +119,15 @@ class Resolver:
 
     def _filled(self, step: Step, contract: Contract) -> Json:
         config = with_defaults(contract.config, step.definition.config, "The config")
-        model = step.handler.config_model if step.handler else None
-        if model is None:
+        if step.handler is None or (model := step.handler.config_model) is None:
             return config
+        listed_fields = step.handler.contract.config.get("properties", {})
         try:
             # The model knows what its schema does not: its validators, and the defaults that it computes.
             dumped = model.model_validate_json(canonical(config)).model_dump(mode="json", by_alias=True)
-            for key, schema in contract.config.get("properties", {}).items():
-                if key in dumped and key not in config:
+            given = config.keys() | names_given_otherwise(contract.config, config)
+            for key, schema in listed_fields.items():
+                if key in dumped and key not in given:
                     # A set is dumped in an order that differs from one process to the next.
                     config[key] = (
                         sorted(dumped[key], key=canonical) if "uniqueItems" in schema else dumped[key]
@@ -146,7 +152,7 @@ class Resolver:
                 self._problems.add(
                     at,
                     "This is not a reference to a secret.",
-                    "Store the value with `tickseal secrets set`, and name it here, like shop/api-key.",
+                    "Write one like shop/api-key, and store the value with: tickseal secrets set REFERENCE",
                 )
             elif not self._may_read(handler_name, reference):
                 self._problems.add(

@@ -22,6 +22,7 @@ class Step:
     definition: StepDefinition
     lost: set[str | int]  # the keys that were misshapen, and so are not in `definition`
     contract: Contract | None = None
+    accepts: Contract | None = None  # the contract, widened to all that the handler's models accept
     handler: Handler | None = None
     config: Json = None
     ports: list[str] | None = None

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from tickseal.catalog.accepting import broken_text_rule
+from tickseal.catalog.schemas import FIELD_NAMES, TEXT_RULES
 from tickseal.errors import InvalidInput
 from tickseal.program import types
 from tickseal.program.expressions.faults import listed, nouns, shown, suggestion
@@ -95,6 +97,8 @@ class Fitter:
             yield from self._map_misfits(actual, expected)
         elif kind == "array":
             yield from self._list_misfits(actual, expected)
+        elif kind == "string" and TEXT_RULES in expected:
+            yield from _text_misfits(actual, expected[TEXT_RULES])
 
     def _map_misfits(self, actual: Json, expected: Json) -> Iterator[Fault]:
         is_strict = id(actual) in self._written or expected.get("additionalProperties") is False
@@ -109,6 +113,14 @@ class Fitter:
             elif wanted is None and is_strict:
                 fix = suggestion(name, expected.get("properties", ()), "Remove it.")
                 yield Fault((name,), f"The key {shown(name)} is not expected here.", fix)
+        for field in expected.get(FIELD_NAMES, ()):
+            names = [name for name in field["names"] if types.field_type(actual, name) is not None]
+            if field["required"] and not names:
+                yield Fault((), f"The required key {shown(field['names'][0])} is missing.", "Add it.")
+            elif len(names) > 1 and field["exclusive"] and id(actual) in self._written:
+                yield Fault(
+                    (names[1],), f"The keys {listed(names)} name the same field.", "Keep one of them."
+                )
 
     def _list_misfits(self, actual: Json, expected: Json) -> Iterator[Fault]:
         least, most = expected.get("minItems", 0), expected.get("maxItems")
@@ -152,6 +164,17 @@ def _can_be(kind: str, schema: Json, wanted_kind: str) -> bool:
     return types.shared_kind(kind, wanted_kind) is not None
 
 
+def _text_misfits(actual: Json, rules: Json) -> Iterator[Fault]:
+    texts = [value for value in types.values_of(actual) or () if type(value) is str]
+    broken = [rule for text in texts if (rule := broken_text_rule(rules, text))]
+    if texts and len(broken) == len(texts):
+        yield _breach(texts[0], f"{broken[0][0]}: {shown(broken[0][1])}")
+
+
+def _breach(value: Json, rule: str) -> Fault:
+    return Fault((), f"The value {shown(value)} breaks the rule {rule}.", "Give a value that meets it.")
+
+
 def _wrong_kind(actual: Json, expected: Json) -> Fault:
     given, wanted = types.kinds(actual), types.kinds(expected)
     fix = f"Give it {nouns(wanted)}." if wanted else "Remove it."
@@ -183,11 +206,7 @@ def _judged(values: list[Json], expected: Json) -> list[Fault]:
         is_text = all(type(one) is str for one in (value, *allowed))
         fix = suggestion(value, allowed, "") if is_text else f"Use one of {listed(allowed)}."
         return [Fault((), f"The value {shown(value)} is not allowed here.", fix)]
-    return [
-        Fault(
-            (), f"The value {shown(value)} breaks the rule {refusal(value)}.", "Give a value that meets it."
-        )
-    ]
+    return [_breach(value, refusal(value))]
 
 
 @lru_cache(maxsize=256)
