@@ -1,5 +1,6 @@
 """Calls to one AWS service: a client made on first use, bounded retries, and failures put in words."""
 
+import os
 import random
 import threading
 import time
@@ -48,6 +49,15 @@ _FIXES = dict.fromkeys(_BUSY, "It is busy, so try again.") | {
 }
 
 _session_lock = threading.Lock()  # clients are thread-safe, but the session that makes them is not
+
+
+def _renew_session_lock() -> None:
+    """A forked child has none of its parent's other threads, so one that held the lock never frees it."""
+    global _session_lock
+    _session_lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_session_lock)
 
 
 def parameter_prefix(table: str) -> str:

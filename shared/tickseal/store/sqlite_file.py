@@ -4,6 +4,7 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,15 @@ from typing import Any
 from tickseal.errors import InvalidInput, TicksealError, Unavailable
 from tickseal.store.port import FORMAT, T
 from tickseal.store.rules import check_format
+from tickseal.store.sqlite_wal import WalLock, has_checkpoint_race
 
 APPLICATION_ID = int.from_bytes(b"TkSl")
 
 _SETTINGS = (
     "PRAGMA synchronous = FULL",
+    # On macOS a plain sync stops at the drive's cache. Other systems ignore these two.
+    "PRAGMA fullfsync = ON",
+    "PRAGMA checkpoint_fullfsync = ON",
     "PRAGMA journal_mode = WAL",
     # A short WAL is soon written over, and syncing that is cheaper than syncing a file that grows.
     "PRAGMA wal_autocheckpoint = 256",
@@ -34,6 +39,10 @@ _FIXES = {
 # so no thread may connect while another still holds the descriptor that made the file.
 _creating = threading.Lock()
 
+_FORK_WAIT_S = 1
+_files: "weakref.WeakSet[SqliteFile]" = weakref.WeakSet()
+_paused = threading.local()  # the files whose locks this thread took in order to fork
+
 
 class SqliteFile:
     """One connection, used by one thread at a time. No cursor or transaction outlives a call."""
@@ -44,16 +53,18 @@ class SqliteFile:
         self._sharing = False  # inside `share_commit`
         self._begun = False
         self._lost: BaseException | None = None  # why the shared transaction may not commit
+        self._wal_lock = WalLock()
         try:
             self._connection = _connect(path)
             try:
                 self._prepare(schema)
             except BaseException:
-                self._connection.close()
+                self.close()
                 raise
         except (OSError, sqlite3.Error) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise Unavailable(f"Cannot open the store {path}: {cause}. {_ACCESS_FIX}") from error
+        _files.add(self)
 
     def execute(self, sql: str, values: Sequence[Any] = ()) -> tuple[list[Any], int]:
         """The statement's rows, and how many it changed. It waits as long as another process is writing."""
@@ -80,6 +91,7 @@ class SqliteFile:
             if self._begun:
                 self._check_not_lost()
             else:
+                self._wal_lock.acquire()
                 # Immediate, as a transaction that starts by reading cannot wait for the write lock.
                 self.execute("BEGIN IMMEDIATE")
                 self._begun = True
@@ -106,10 +118,12 @@ class SqliteFile:
             finally:
                 self._sharing = self._begun = False
                 self._lost = None
+                self._wal_lock.release()
 
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+            self._wal_lock.close()
 
     def _roll_back(self) -> None:
         try:
@@ -128,6 +142,9 @@ class SqliteFile:
             self._path.chmod(0o600)  # the WAL takes the database's mode
         for setting in _SETTINGS:
             self.execute(setting)
+        if has_checkpoint_race(sqlite3.sqlite_version_info):
+            self._is_empty()  # the first read makes the log's file
+            self._wal_lock.open(f"{self._path}-wal")
         if empty:
             self.atomically(self._create, schema)
 
@@ -159,6 +176,27 @@ class SqliteFile:
             return self._not_a_database()
         cause = str(error).rstrip(".")
         return Unavailable(f"The store {self._path} failed: {cause}. {_FIXES.get(code, '')}".rstrip())
+
+
+def _pause_for_fork() -> None:
+    """Wait for other threads to leave SQLite, or a child could find its mutexes held for ever."""
+    _paused.files = [file for file in list(_files) if file._lock.acquire(timeout=_FORK_WAIT_S)]
+
+
+def _resume_after_fork() -> None:
+    for file in vars(_paused).pop("files", ()):
+        file._lock.release()
+
+
+def _resume_in_child() -> None:
+    for file in list(_files):
+        file._wal_lock.close()  # a copy would keep the lock of a parent that is killed in mid-commit
+    _resume_after_fork()
+
+
+os.register_at_fork(
+    before=_pause_for_fork, after_in_parent=_resume_after_fork, after_in_child=_resume_in_child
+)
 
 
 def _connect(path: Path) -> sqlite3.Connection:
