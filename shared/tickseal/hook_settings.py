@@ -1,5 +1,6 @@
 """The `[hooks.NAME]` tables of `tickseal.toml`: what each inbound webhook becomes."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Self
 
@@ -44,8 +45,22 @@ def _passing(check: Callable[[str], object]) -> AfterValidator:
 Tenant = Annotated[str, _passing(check_tenant)]
 
 
-def _check_run_template(text: str) -> None:
-    check_run_id("".join(part if isinstance(part, str) else "0" for part in parse(text)))
+# A signal may also go to a run whose id the engine derived, which has `~` and can be longer.
+STORED_RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@=+~-]{0,255}")
+
+
+def _check_stored_run_id(run_id: str) -> str:
+    if not STORED_RUN_ID.fullmatch(run_id):
+        raise InvalidInput(
+            f"{run_id!r:.200} cannot be a run's id. "
+            "Use at most 256 ASCII letters, digits and _ . : @ = + ~ -, from a letter or digit."
+        )
+    return run_id
+
+
+def _sample(template: str) -> str:
+    """The template's text, with a digit in place of each expression."""
+    return "".join(part if isinstance(part, str) else "0" for part in parse(template))
 
 
 class Hook(Strict):
@@ -53,7 +68,7 @@ class Hook(Strict):
 
     secret: str
     tenant: Tenant | None = None
-    run: Annotated[str, _passing(_check_run_template)] | None = None
+    run: Annotated[str, _passing(lambda text: _check_stored_run_id(_sample(text)))] | None = None
     signal: Name | None = None
     data: Json = None
     start: Annotated[str, _passing(split_workflow)] | None = None
@@ -83,4 +98,13 @@ class Hook(Strict):
             raise ValueError("A signal has no `input`. Call it `data`.")
         if not self.signal and self.data is not None:
             raise ValueError("A start has no `data`. Call it `input`.")
+        if self.run is not None:
+            try:
+                self.check_run(_sample(self.run))
+            except InvalidInput as fault:
+                raise ValueError(str(fault)) from None
         return self
+
+    def check_run(self, run_id: str) -> str:
+        """Any run can be signalled, but a start may not take an id of the kind that the engine derives."""
+        return _check_stored_run_id(run_id) if self.signal else check_run_id(run_id)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.world import on_sqlite, value, wait
+from support.world import on_sqlite, step, value, wait
 from tickseal.api.http import Request
 from tickseal.api.signed import SIGNED_BODY_BYTES_MAX, handle_signed
 from tickseal.errors import InvalidFile, Unavailable
@@ -21,6 +21,9 @@ MANUAL = (Path(__file__).parents[2] / "docs/hooks.md").read_text()
 HOOKS = tomllib.loads(re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1])["hooks"] | {
     "any": {"secret": "billing/webhook", "start": "dunning"},
     "acme": {"secret": "billing/webhook", "start": "dunning", "tenant": "acme"},
+    "tell": {"secret": "billing/webhook", "signal": "paid", "run": "${{ body.run }}"},
+    "daily": {"secret": "billing/webhook", "signal": "paid", "run": "dunning~${{ body.day }}T000000Z"},
+    "begin": {"secret": "billing/webhook", "start": "dunning", "run": "${{ body.run }}"},
 }
 DUNNING = {"name": "dunning", "input": {"type": "object"}, "steps": {"hold": wait("paid")}}
 INVOICE = {"invoice": "7", "total": 5}
@@ -110,6 +113,30 @@ def test_a_failure_at_any_write_loses_and_repeats_nothing(world, monkeypatch, wr
     assert len(world.events("dunning-7", "signalled")) == 1
 
 
+def test_a_child_and_a_scheduled_run_can_be_signalled(world):
+    world.engine.publish(DUNNING | {"schedule": {"cron": "0 0 * * *", "input": {}}})
+    parent = world.start({"c": step("core.call@1", keys={"config": {"workflow": "dunning"}})}, id="p" * 128)
+    child = world.after("1d", parent).steps["c"].child
+    assert send(world, "tell", {"run": child}) == (200, "accepted")
+    assert send(world, "daily", {"day": "20300102"}) == (200, "accepted")
+    assert [world.ticked(run).state for run in run_ids(world)] == ["completed"] * 3
+
+
+@on_sqlite
+def test_no_run_is_started_under_an_id_that_the_engine_could_derive(world):
+    status, message = send(world, "begin", {"run": "dunning~20300102T000000Z"})
+    assert (status, "cannot be a run's id" in message, run_ids(world)) == (400, True, [])
+
+
+@pytest.mark.parametrize("body", [b"", b"{", b"\xff"])
+def test_an_event_whose_note_is_damaged_still_counts_once(world, body):
+    assert [send(world, name) for name in ("overdue", "paid")] == [(200, "accepted")] * 2
+    for note in list(world.store.documents("default", "hook")):
+        world.store.put_document(note.key, body, note.revision)
+    assert [send(world, name) for name in ("overdue", "paid")] == [(200, "accepted")] * 2
+    assert (run_ids(world), len(world.events("dunning-7", "signalled"))) == (["dunning-7"], 1)
+
+
 def test_what_can_succeed_later_is_deferred(world):
     assert send(world, "paid") == (503, "deferred")
     world.engine.disable("dunning", reason="Repairs")
@@ -181,6 +208,8 @@ def test_only_a_post_does_anything(world, method, path):
         ({"start": "a", "data": 1}, "Call it `input`"),
         ({"start": "a@b"}, "NAME@VERSION"),
         ({"start": "a", "run": "a ${{ body.id }}"}, "run's id"),
+        ({"start": "a", "run": "a~${{ body.id }}"}, "run's id"),
+        ({"signal": "a", "run": "a ${{ body.id }}"}, "run's id"),
         ({"start": "a", "run": "${{ input.id }}"}, "body"),
         ({"start": "a", "input": "${{ body. }}"}, "hooks.x.input"),
         ({"start": "a", "tenant": "a/b"}, "cannot be a tenant"),

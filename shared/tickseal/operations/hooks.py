@@ -8,14 +8,13 @@ import logging
 from collections.abc import Mapping
 from typing import Literal
 
-from tickseal.catalog.names import check_run_id
 from tickseal.errors import Conflict, Forbidden, InvalidInput, NotFound, Unavailable
 from tickseal.gateway.chat.standard_webhooks import verify
-from tickseal.hook_settings import Hook
+from tickseal.hook_settings import STORED_RUN_ID, Hook
 from tickseal.operations.models import Model
 from tickseal.operations.runs import Runs
 from tickseal.program.expressions import ExpressionError, compile_template
-from tickseal.store.port import DocumentKey
+from tickseal.store.port import DocumentKey, LostBody
 from tickseal.values import Json, canonical, digest, parse_json
 
 _log = logging.getLogger("tickseal.hooks")
@@ -41,7 +40,7 @@ class Hooks(Runs):
         scope = {"body": parse_json(body, "The request's body")}
         key, template = ("input", hook.input) if hook.start else ("data", hook.data)
         value = scope["body"] if template is None else _evaluated(key, template, scope)
-        run_id = event if hook.run is None else acting._bound(event, _run_id(hook.run, scope))
+        run_id = event if hook.run is None else acting._bound(event, _run_id(hook, hook.run, scope))
         receipt = acting._deliver(hook, event, run_id, value)
         _log.log(
             logging.INFO if receipt.outcome == "accepted" else logging.WARNING,
@@ -64,11 +63,17 @@ class Hooks(Runs):
     def _bound(self, event: str, run_id: str) -> str:
         """The run that this event first named, as a retry may come with another body or other settings."""
         key = DocumentKey(self.tenant, "hook", event)
-        if self._store.put_document(key, run_id.encode(), 0):
-            return run_id
-        first = self._store.document(key)
-        assert first is not None  # nothing deletes one
-        return first.body.decode()
+        revision = 0
+        while not self._store.put_document(key, run_id.encode(), revision):
+            try:
+                first = self._store.document(key)
+            except LostBody as lost:
+                revision = lost.revision
+                continue
+            if first and STORED_RUN_ID.fullmatch(named := first.body.decode(errors="replace")):
+                return named
+            revision = first.revision if first else 0  # it is damaged, so this request names the run anew
+        return run_id
 
     def _deliver(self, hook: Hook, event: str, run_id: str, value: Json) -> HookReceipt:
         try:
@@ -87,11 +92,11 @@ class Hooks(Runs):
         return HookReceipt(outcome="accepted", run_id=run_id)
 
 
-def _run_id(template: str, scope: dict[str, Json]) -> str:
+def _run_id(hook: Hook, template: str, scope: dict[str, Json]) -> str:
     value = _evaluated("run", template, scope)
     if type(value) not in (str, int):
         raise InvalidInput("The hook's `run` gave neither text nor a whole number. Check the body.")
-    return check_run_id(str(value))
+    return hook.check_run(str(value))
 
 
 def _evaluated(key: str, template: Json, scope: dict[str, Json]) -> Json:
