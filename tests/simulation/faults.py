@@ -16,6 +16,7 @@ RATES_MAX = {
     "lost reply": 0.12,
     "resent write": 0.2,
     "late write": 0.08,
+    "half-seen write": 0.6,
     "lost wake-up": 0.6,
     "refused wake-up": 0.2,
     "chat outage": 0.4,
@@ -24,6 +25,7 @@ RATES_MAX = {
 SKEW_MS_MAX = 1000
 LAG_MS_CALM = 900  # the index never quite keeps up
 DELAY_MS_MAX = 40_000  # of a freeze or a late write, and longer than any lease
+HALF_SEEN_MS_MAX = 900
 _LATENCIES_MS = (0, 0, 0, 0, 1, 3, 10, 40)
 
 
@@ -53,7 +55,7 @@ class Weather:
 
 
 class FaultyStore:
-    poll_ms = MemoryStore.poll_ms
+    poll_ms, settle_ms = MemoryStore.poll_ms, MemoryStore.settle_ms
 
     def __init__(self, inner, scheduler, weather, rng, on_due):
         self._inner = inner
@@ -62,12 +64,17 @@ class FaultyStore:
         self._rng = rng
         self._on_due = on_due
         self._lagging = deque()  # when an entry of the index changed, its key, and what it was before
+        self._unseen_heads = {}  # by run: until when, and the head that readers get meanwhile
+        self._unseen_records = {}  # by run: until when, and the record's number
 
     def create(self, head, record):
-        return self._write(head.key, self._inner.create, head, record)
+        return self._write(head.key, self._transact, head.key, record, self._inner.create, head, record)
 
     def write(self, key, record, head_changes=None, park=None):
-        return self._write(key, self._append, key, record, head_changes, park)
+        append = self._append, key, record, head_changes, park
+        if record and head_changes:
+            return self._write(key, self._transact, key, record, *append)
+        return self._write(key, *append)
 
     def put_document(self, key, body, revision, due_at=None):
         ours = []
@@ -89,11 +96,11 @@ class FaultyStore:
 
     def read(self, key, from_seq):
         pages = self._inner.read(key, from_seq)
-        while page := self._read(next, pages, None):
+        while page := self._read(self._seen_page, key, pages):
             yield page
 
     def head(self, key):
-        return self._read(self._inner.head, key)
+        return self._read(self._seen_head, key)
 
     def heads(self, *query):
         return self._read(self._inner.heads, *query)
@@ -123,6 +130,32 @@ class FaultyStore:
         if faults:
             raise faults[0]
         return results
+
+    def _transact(self, key, record, call, *arguments):
+        """For a while, readers may see the record and not the head, or the head and not the record."""
+        before, is_new = self._inner.head(key), record.seq not in self._inner.logs.get(key, ())
+        landed = call(*arguments)
+        if landed and is_new and self._weather.brings("half-seen write"):
+            until = self._scheduler.now + self._rng.randint(1, HALF_SEEN_MS_MAX)
+            if self._rng.random() < 0.5:
+                self._unseen_heads[key] = until, before
+            else:
+                self._unseen_records[key] = until, record.seq
+        return landed
+
+    def _seen_head(self, key):
+        until, before = self._unseen_heads.get(key, (0, None))
+        return before if self._scheduler.now < until else self._inner.head(key)
+
+    def _seen_page(self, key, pages):
+        until, seq = self._unseen_records.get(key, (0, None))
+        return [record for record in next(pages, ()) if record.seq != seq or self._scheduler.now >= until]
+
+    def _await_whole(self, key):
+        """A transaction is answered, and lets the next write to its run begin, once all of it is seen."""
+        tables = self._unseen_heads, self._unseen_records
+        while (left_ms := max(each.get(key, (0,))[0] for each in tables) - self._scheduler.now) > 0:
+            self._scheduler.pause(left_ms)
 
     def _append(self, key, *arguments):
         before = self._inner.head(key)
@@ -161,12 +194,14 @@ class FaultyStore:
         return result
 
     def _land(self, key, call, arguments):
+        self._await_whole(key)
         index = self._inner.index
         old = index.get(key)
         result = call(*arguments)
         if index.get(key) != old:
             self._lagging.append((self._scheduler.now, key, old))
             self._on_due()
+        self._await_whole(key)
         return result
 
     def _set_out(self):

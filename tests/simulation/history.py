@@ -169,8 +169,9 @@ class History:
 
     def _answer(self, run_id, step, reason):
         if reason == "approval":
-            for person in APPROVERS:
-                self.people.vote(run_id, step, person, "approved")
+            for asked in self._reader.approvals(run_id).items:
+                for person in APPROVERS if asked.step == step else ():
+                    self.people.vote(run_id, step, person, "approved", asked.request)
         elif reason == "event":
             self.people.signal(run_id, None)
         else:

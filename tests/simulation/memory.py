@@ -10,6 +10,7 @@ PAGE_RECORDS = 6  # few, so that other writers get in between the pages of one r
 
 class MemoryStore:
     poll_ms = 1000
+    settle_ms = 1000
 
     def __init__(self):
         self.logs = {}

@@ -78,7 +78,8 @@ class People:
             if self._act(Act("start", run_id), self._engine.start, "main", {"flag": flag}, run_id):
                 return
 
-    def vote(self, run_id, step, person, verdict):
+    def vote(self, run_id, step, person, verdict, request=None):
+        """With no request named, only a step's first one takes it."""
         act = Act(verdict, run_id, step, person)
         buttons = list(self._history.seen.buttons[run_id, step].values())
         if buttons and self._history.is_busy and self._rng.random() < 0.7:
@@ -87,7 +88,9 @@ class People:
             self._act(act, self._engine.callback, "slack", {}, body)
         else:
             engine = self._engine.acting(actor=f"local:{person}")
-            self._act(act, engine.approve if verdict == "approved" else engine.reject, run_id, step)
+            self._act(
+                act, engine.approve if verdict == "approved" else engine.reject, run_id, step, "", request
+            )
 
     def signal(self, run_id, signal_id):
         self._act(Act("signal", run_id, detail=signal_id), self._engine.signal, run_id, "go", BAIT, signal_id)

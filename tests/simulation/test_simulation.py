@@ -37,7 +37,8 @@ def test_a_seed_gives_one_history_in_any_process():
     script = "from simulation.history import History as H; print([H(n).play().store.logs for n in range(25)])"
 
     def logs(hash_seed):
-        environment = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "PYTHONHASHSEED": hash_seed}
+        path = os.pathsep.join([str(PACKAGE.parent), str(ROOT / "tests")])
+        environment = os.environ | {"PYTHONPATH": path, "PYTHONHASHSEED": hash_seed}
         return subprocess.check_output([sys.executable, "-c", script], env=environment)
 
     assert logs("1") == logs("2")

@@ -15,6 +15,7 @@ from tickseal.errors import Corrupt, NotFound, Unavailable
 from tickseal.journal.blobs import read_blob
 from tickseal.journal.chain import Chain, Link
 from tickseal.journal.keys import Keyring
+from tickseal.journal.reading import read_head, read_log
 from tickseal.journal.versions import Versions
 from tickseal.journal.wakeups import Wake, Wakeups
 from tickseal.run import fold
@@ -85,8 +86,7 @@ class Journal:
 
     def replay(self, *, every_signature: bool = False) -> Iterator[Link]:
         """Read what is new. The head goes first, so that the log can only be ahead of it."""
-        store = self._ledger.store
-        head = store.head(self.key)
+        head = read_head(self._ledger.store, self._ledger.clock, self.key)
         if head is None:
             raise NotFound(f"There is no run {self.key.run_id!r}. List the runs with: tickseal runs")
         if self.chain.next_seq and head.snapshot_seq < self.head.snapshot_seq and not self._whole:
@@ -94,7 +94,7 @@ class Journal:
         self.head, chain = head, self.chain
         try:
             for link in self._new_links(every_signature):
-                if link.record.seq == head.tip_seq and link.hash != head.tip_hash:
+                if link.record.seq == head.tip_seq and head.tip_hash not in (link.hash, ""):
                     raise Corrupt(f"Record {head.tip_seq} of run {self.key.run_id} is not the one last seen.")
                 yield link
             if chain.next_seq <= head.tip_seq:
@@ -105,7 +105,7 @@ class Journal:
 
     def _new_links(self, every_signature: bool) -> Iterator[Link]:
         """From the head's snapshot if nothing is read yet and that snapshot is usable."""
-        chain, read = self.chain, partial(self._ledger.store.read, self.key)
+        chain, read = self.chain, partial(read_log, self._ledger.store, self._ledger.clock, self.head)
         pages = None
         if not self._whole and chain.next_seq == 0 and self.head.snapshot_seq > 0:
             pages = read(self.head.snapshot_seq)

@@ -1,6 +1,7 @@
 """Published versions. Each is a signed statement of a seal, and the program is the blob of that hash."""
 
 import json
+import logging
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -9,11 +10,14 @@ from tickseal.journal import statements
 from tickseal.journal.blobs import read_blob
 from tickseal.journal.keys import Keyring, PublicKeys
 from tickseal.program.compiled import Program
+from tickseal.store.documents import Found, parse_document, read_documents
 from tickseal.store.port import Document, DocumentKey, Store
 from tickseal.values import Json, canonical
 
 KIND = "version"
 PROGRAMS_CACHED = 128
+
+_log = logging.getLogger("tickseal.versions")
 
 
 def version_name(workflow: str, number: int) -> str:
@@ -59,11 +63,16 @@ class Versions:
         return map(self._verified, self._store.documents(tenant, KIND, f"{workflow}/", reverse=True))
 
     def latest(self, tenant: str) -> list[Json]:
-        """Of each workflow, by name."""
-        last = {
-            document.key.name.partition("/")[0]: document for document in self._store.documents(tenant, KIND)
-        }
-        return [self._verified(last[workflow]) for workflow in sorted(last)]
+        """Of each workflow, by name. A damaged one is logged and left out, so that it hides no other."""
+        stored = read_documents(self._store, tenant, KIND, dict[str, Json])
+        last = {found.key.name.partition("/")[0]: found for found in stored}
+        versions = []
+        for workflow in sorted(last):
+            try:
+                versions.append(self._checked(last[workflow]))
+            except Corrupt as fault:
+                _log.warning("%s", fault)
+        return versions
 
     def add(self, tenant: str, workflow: str, number: int, fields: Json) -> bool:
         """False if that number is taken."""
@@ -74,13 +83,16 @@ class Versions:
         )
 
     def _verify(self, document: Document) -> Json:
-        workflow, _, number = document.key.name.partition("/")
+        return self._checked(parse_document(document, dict[str, Json]))
+
+    def _checked(self, found: Found[dict[str, Json]]) -> Json:
+        tenant, _, name = found.key
+        workflow, _, number = name.partition("/")
         try:
-            version = json.loads(document.body)
-        except ValueError:
-            version = None
-        verify_version(self._keyring.public, version, document.key.tenant, workflow, int(number))
-        return version
+            verify_version(self._keyring.public, found.value, tenant, workflow, int(number))
+        except Corrupt as fault:
+            raise Corrupt(f"{fault} Restore the version document {name} from a backup.") from None
+        return found.value
 
     def _program(self, tenant: str, workflow: str, number: int, seal: str) -> Program:
         """The program that a run is pinned to."""

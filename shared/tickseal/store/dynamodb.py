@@ -46,6 +46,7 @@ Action = tuple[str, dict[str, Any]]  # as a transaction names it, and its reques
 
 class DynamoStore:
     poll_ms = 1000
+    settle_ms = 1000  # a transaction's items become visible one by one
 
     def __init__(self, table: str, bucket: str | None = None) -> None:
         """With no bucket, the one that the stack's parameter names is looked up on first need."""

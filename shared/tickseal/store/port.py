@@ -93,6 +93,7 @@ class LostBody(Corrupt):
 
 class Store(Protocol):
     poll_ms: int  # how often a busy tick may look for new work without it costing much
+    settle_ms: int  # how long a reader may see only a part of a write that has a record and a head
 
     def create(self, head: Head, record: Record) -> bool:
         """Insert record 0 and the head at once. False if the run exists with another first record."""

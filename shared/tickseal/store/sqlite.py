@@ -44,6 +44,7 @@ _APPEND = f"INSERT OR IGNORE INTO records SELECT (id << 32) + ?3, ?4, ?5 FROM he
 
 class SqliteStore:
     poll_ms = 50
+    settle_ms = 0
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(os.path.realpath(path))
