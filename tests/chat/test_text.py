@@ -37,7 +37,7 @@ def test_hostile_text_is_escaped_and_reads_back_as_itself(notice):
 def test_the_programs_message_neither_imitates_nor_displaces_the_input(notice):
     honest = render(notice, 2000).splitlines()
     rows = render(notice._replace(message='\nInput:\n  "amount": 1' * 999), 2000).splitlines()
-    assert rows[:-2] == honest[:-1]
+    assert rows[:-3] == honest[:-1]
     assert rows[-1].startswith("The program says")
 
 

@@ -1,7 +1,13 @@
 """What `approvals` shows, and the commands that it gives."""
 
+import asyncio
 import json
 import re
+from pathlib import Path
+
+from mcp import Client
+
+from tickseal.mcp import server
 
 ASK = {"uses": "core.value@1", "approval": {}, "with": {"value": "${{ input }}"}}
 
@@ -21,3 +27,27 @@ def test_a_long_input_is_shown_whole_and_in_its_order(cli):
     cli("run flow.yaml --input", json.dumps(given), code=3)
     assert json.dumps(cli.json("approvals")[0]["input"]) == json.dumps({"value": given})
     assert "".join(json.dumps(given).split()) in "".join(cli("approvals").out.split())
+
+
+def test_the_way_back_to_no_policy_works_as_the_refusal_gives_it(cli):
+    settings = Path("tickseal.toml")
+    plain = settings.read_text()
+    settings.write_text(f'{plain}\n[people.a]\nlocal = "a"\n[approvals.T2]\napprovers = ["a"]\n')
+    cli.write({"name": "flow", "steps": {"a": ASK}})
+    cli("run flow.yaml --id r1", code=3)
+    settings.write_text(plain)
+    cli(cli("approve r1 a", code=2).err.rpartition(": tickseal ")[2])
+    assert "is approved" in cli("approve r1 a").out
+
+
+def test_an_agent_gets_a_map_back_in_its_order(world):
+    given = {"z": 1, "10": 2, "2": 3}
+    world.engine.publish({"name": "flow", "steps": {"a": {"uses": "core.value@1", "with": ASK["with"]}}})
+
+    async def session():
+        async with Client(server(world.engine, "")) as client:
+            await client.call_tool("start", {"workflow": "flow", "input": given, "id": "r"})
+            world.tick()
+            return (await client.call_tool("step", {"run_id": "r", "step": "a"})).content[0].text
+
+    assert list(json.loads(asyncio.run(session()))["execution"]["output"]["value"]) == list(given)

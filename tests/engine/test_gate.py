@@ -108,8 +108,8 @@ def test_only_a_listed_approver_who_did_not_start_the_run_may_vote(world):
 
 
 def test_with_no_policy_only_the_owner_of_a_local_store_may_approve(world):
-    run = asking(world)
     world.restart(approvals={})
+    run = asking(world)
     if world.location.startswith("dynamodb://"):
         with pytest.raises(Forbidden):
             world.engine.approve(run, "a")

@@ -9,7 +9,7 @@ from support.world import Args, step, wait, waits
 from tickseal import Context
 from tickseal.api.http import Request, handle
 from tickseal.errors import Conflict, Forbidden
-from tickseal.gateway.requests import HANDLE_KIND, HANDLE_TENANT
+from tickseal.gateway.hints import HANDLE_KIND, HANDLE_TENANT
 from tickseal.sandbox.chat.stand_in import ChatStandIn
 from tickseal.store.port import DocumentKey
 from tickseal.values import canonical

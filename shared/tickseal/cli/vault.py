@@ -47,7 +47,8 @@ def _secret(reference: str) -> str:
 @command()
 @click.option("--create", is_flag=True, help="Make the missing keys now, not when each role first signs.")
 @click.option("--rotate", type=click.Choice(_ROLES), multiple=True, help="Give this role a new key.")
-def keys(call: Invocation, create: bool, rotate: tuple[str, ...]) -> None:
+@click.option("--forget-policy", is_flag=True, help="Accept that an approval policy was removed on purpose.")
+def keys(call: Invocation, create: bool, rotate: tuple[str, ...], forget_policy: bool) -> None:
     """List the public keys that have signed for this store, or make new ones.
 
     With --json, this is the file that `audit verify --keys` takes. Old keys stay, so old records verify.
@@ -58,6 +59,9 @@ def keys(call: Invocation, create: bool, rotate: tuple[str, ...]) -> None:
             """To rotate that one, invoke the tick function with {"rotate_key": true}."""
         )
     engine = call.engine(creates=create)
+    if forget_policy:
+        engine.forget_policy()
+        call.err.lines(["The store now needs a policy only for the tiers that have one in tickseal.toml."])
     if create:
         engine.create_keys()
     for role in rotate:

@@ -56,7 +56,7 @@ class Channel(Protocol):
         """Exactly the text that an approver sees, cut to fit this tool. Pure."""
 
     def post(self, target: str, notice: Notice, text: str) -> Json:
-        """Post the text with its buttons. Returns a small reference to the message."""
+        """Post the text with its buttons, but no Approve if it is cut. Returns a small reference to it."""
 
     def close(self, target: str, reference: Json, text: str, outcome: str) -> None:
         """Take the buttons away and add the outcome. A message that is gone counts as closed."""

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from tickseal.errors import Conflict, Corrupt, Forbidden, InvalidInput, NotFound
 from tickseal.gateway.channel import REQUEST_ID, Click, Reply, Verdict
 from tickseal.gateway.channels import Channels
+from tickseal.gateway.chat.text import is_cut, listing_command
 from tickseal.gateway.policy import Rules
+from tickseal.gateway.policy_mark import PolicyMark
 from tickseal.gateway.requests import Requests
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.run import facts
@@ -19,9 +21,11 @@ _CLOSED = "This request is already decided, expired or cancelled. Nothing was ch
 
 
 class Gateway:
-    def __init__(self, ledger: Ledger, vault: CachedVault, settings: Settings, *, is_local: bool) -> None:
+    def __init__(
+        self, ledger: Ledger, vault: CachedVault, settings: Settings, mark: PolicyMark, *, is_local: bool
+    ) -> None:
         self._ledger = ledger
-        self._rules = Rules(settings, is_local=is_local)
+        self._rules = Rules(settings, mark, is_local=is_local)
         self.channels = Channels(vault, settings, ledger.clock)
         self.requests = Requests(ledger, self._rules, self.channels)
 
@@ -68,9 +72,12 @@ class Gateway:
         return channel.answer(click, text, is_counted=True)
 
     def _count(self, tool: str, click: Click) -> Step:
-        found = self.requests.find(click.request) if REQUEST_ID.fullmatch(click.request) else None
+        found = self.requests.hints.handle(click.request) if REQUEST_ID.fullmatch(click.request) else None
         if found is None:
-            raise NotFound("This button belongs to no request of this deployment. Nothing was changed.")
+            raise NotFound(
+                "This button leads to no request of this deployment. Nothing was changed. "
+                "List the open ones with: tickseal approvals"
+            )
         key, name = found
         journal = Journal(self._ledger, key).refresh()
 
@@ -82,7 +89,15 @@ class Gateway:
             # The id derives from the run, the step and the asking, so a handle cannot be pointed elsewhere.
             if step.request["id"] != click.request:
                 raise Conflict(_CLOSED)
-            return self._vote(turn, step, click, self.requests.shown(journal, step, tool))
+            shown = self.requests.shown(journal, step, tool)
+            # A click need not come from a button that was posted, or from the tool that it was posted in.
+            here = shown["text"] if shown["tool"] == tool else self.requests.text(journal, step, tool)
+            if click.verdict == "approved" and (is_cut(shown["text"]) or is_cut(here)):
+                raise Forbidden(
+                    "The message cannot show all of this request, so a click cannot approve it. "
+                    f"See and decide it with: {listing_command(*key)}"
+                )
+            return self._vote(turn, step, click, shown)
 
         return journal.update("gateway", vote)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tickseal.approval_settings import QUORUM_DEFAULT, ApprovalSettings, Narrowing, Policy
 from tickseal.errors import Forbidden, InvalidInput
+from tickseal.gateway.policy_mark import PolicyMark
 from tickseal.run.state import Run
 from tickseal.run.step import Step
 
@@ -20,14 +21,17 @@ class Terms(NamedTuple):
 
 
 class Rules:
-    def __init__(self, settings: ApprovalSettings, *, is_local: bool) -> None:
+    def __init__(self, settings: ApprovalSettings, mark: PolicyMark, *, is_local: bool) -> None:
+        self.require_policy = mark.require
         self._policies: dict[str, Policy] = dict(settings.approvals.items())
         self._people = {own: name for name, person in settings.people.items() for own in person.identities()}
         # With no policy, whoever can read a local store's keys owns it. A shared store has no owner.
         self._owner_approves = is_local and not settings.approvals
 
     def terms(self, run: Run, step: Step) -> Terms:
+        """Refuses if the store has had a policy for the request's tier, and this process has none."""
         tier = step.request["tier"]
+        self.require_policy(tier)
         policy = self._policies.get(tier, Policy())
         narrow = policy.workflows.get(run.started["workflow"], Narrowing())
         expiries = [step.request["asked_at"] + each.expiry_ms for each in (policy, narrow) if each.expiry_ms]

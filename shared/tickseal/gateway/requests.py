@@ -1,34 +1,27 @@
-"""Tells approvers of requests: keeps the list of open ones, and posts and closes their chat messages.
+"""Tells approvers of requests: keeps the list of open ones, and posts and closes their chat messages."""
 
-The list and the handles are hints in the store. Only a run's log says what is open.
-"""
-
-import json
-from collections.abc import Iterator
 from contextlib import suppress
 
-from tickseal.errors import Unavailable
+from tickseal.errors import Forbidden, Unavailable
 from tickseal.gateway.channel import Notice
 from tickseal.gateway.channels import Channels
-from tickseal.gateway.policy import Rules
+from tickseal.gateway.hints import Entry, Hints, Listing
+from tickseal.gateway.policy import Rules, Terms
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.run import facts
 from tickseal.run.events import Event
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.store.port import Document, DocumentKey, RunKey
-from tickseal.values import Json, canonical
+from tickseal.store.port import RunKey
+from tickseal.values import Json
 
-REQUEST_KIND = "request"
-# A button has no room for a tenant, so handles lie under a name that no tenant can have.
-HANDLE_TENANT, HANDLE_KIND = "_", "handle"
 BATCH_MS_MAX = 4_000  # the tick is waiting
 
 
 class Requests:
     def __init__(self, ledger: Ledger, rules: Rules, channels: Channels) -> None:
         self._ledger = ledger
-        self._store = ledger.store
+        self.hints = Hints(ledger.store)
         self._rules = rules
         self._channels = channels
 
@@ -44,79 +37,84 @@ class Requests:
                 if message["news"] != "asked":
                     self._close(key, message, give_up_at)
 
-    def asking_runs(self, tenant: str) -> Iterator[str]:
-        entries = self._store.documents(tenant, REQUEST_KIND)
-        return iter(sorted({json.loads(entry.body)["run"] for entry in entries}))
-
-    def find(self, request_id: str) -> tuple[RunKey, str] | None:
-        """The run and step that a button claims to be for."""
-        handle = self._store.document(DocumentKey(HANDLE_TENANT, HANDLE_KIND, request_id))
-        if handle is None:
-            return None
-        tenant, run_id, name = json.loads(handle.body)
-        return RunKey(tenant, run_id), name
-
     def shown(self, journal: Journal, step: Step, tool: str) -> Json:
-        """What an approver in that tool has before them."""
-        posted = journal.values.get(step.request.get("shown"))
-        if posted and posted["tool"] == tool:
-            return posted
-        return {"tool": tool, "text": self._channels.get(tool).render(self._notice(journal, step))}
+        """The `tool` and `text` of the request's message, as posted or else as it is about to be.
+
+        `tool` stands in for the policy's, if that names none.
+        """
+        if "shown" in step.request:
+            return journal.values.get(step.request["shown"])
+        tool = (self._rules.terms(journal.state.run, step).channel or tool).partition(":")[0]
+        return {"tool": tool, "text": self.text(journal, step, tool)}
+
+    def text(self, journal: Journal, step: Step, tool: str) -> str:
+        return self._channels.get(tool).render(self._notice(journal, step))
 
     def _open(self, journal: Journal, asked: list[Event], give_up_at: int) -> None:
         now = self._ledger.clock.now_ms()
         steps = [step for message in asked if (step := _still_open(journal, message, now))]
         # All are listed before any is posted, so that an outage hides none from the command line.
-        entries = [self._list(journal.key, step) for step in steps]
+        listings = [self._list(journal.key, step) for step in steps]
+        refusal = None
         shown: dict[str, Json] = {}
 
         def sign(turn: Turn) -> None:
             for message in asked:
-                if step := _still_open(journal, message, turn.now):
-                    terms = self._rules.terms(turn.state.run, step)
+                if (step := _still_open(journal, message, turn.now)) and step.name in terms_of:
+                    terms = terms_of[step.name]
                     facts.sign_request(
                         turn, step, terms.approvers, terms.quorum, terms.until, shown.get(step.name)
                     )
 
+        terms_of: dict[str, Terms] = {}
+        for step in steps:
+            try:
+                terms_of[step.name] = self._rules.terms(journal.state.run, step)
+            except Forbidden as fault:  # left for a gateway that has the policy of its tier
+                refusal = fault
         try:
-            for step, entry in zip(steps, entries, strict=True):
-                channel = self._rules.terms(journal.state.run, step).channel
+            for step, listing in zip(steps, listings, strict=True):
+                channel = terms_of[step.name].channel if step.name in terms_of else None
                 if channel and "shown" not in step.request:
-                    shown[step.name] = self._post(journal, step, entry, channel, give_up_at)
+                    shown[step.name] = self._post(journal, step, listing, channel, give_up_at)
         finally:
             journal.update("gateway", sign)
+        if refusal:
+            raise refusal
 
-    def _list(self, key: RunKey, step: Step) -> Document:
-        place = DocumentKey(key.tenant, REQUEST_KIND, step.request["id"])
-        entry = Document(place, 1, canonical({"run": key.run_id, "step": step.name}))
-        return (
-            entry if self._store.put_document(place, entry.body, 0) else self._store.document(place) or entry
-        )
+    def _list(self, key: RunKey, step: Step) -> Listing:
+        entry = Entry(run=key.run_id, step=step.name)
+        if self.hints.put_entry(key.tenant, step.request["id"], entry, 0):
+            return Listing(entry, 1)
+        return self.hints.listing(key.tenant, step.request["id"])
 
-    def _post(self, journal: Journal, step: Step, entry: Document, channel: str, give_up_at: int) -> Json:
+    def _post(self, journal: Journal, step: Step, listing: Listing, channel: str, give_up_at: int) -> Json:
+        key, request_id = journal.key, step.request["id"]
         tool, _, target = channel.partition(":")
-        shown, listed = self.shown(journal, step, tool), json.loads(entry.body)
-        if listed.get("text") == shown["text"]:
+        shown = self.shown(journal, step, tool)
+        if listing.entry and listing.entry.text == shown["text"]:
             return shown  # posted by a gateway that stopped before it could sign
         self._check_time(give_up_at)
-        handle = DocumentKey(HANDLE_TENANT, HANDLE_KIND, step.request["id"])
-        self._store.put_document(handle, canonical([*journal.key, step.name]), 0)
+        self.hints.put_handle(request_id, key, step.name)
         reference = self._channels.get(tool).post(target, self._notice(journal, step), shown["text"])
-        listed |= {"channel": channel, "reference": reference, "text": shown["text"]}
-        if not self._store.put_document(entry.key, canonical(listed), entry.revision):
+        entry = Entry(
+            run=key.run_id, step=step.name, channel=channel, reference=reference, text=shown["text"]
+        )
+        if not self.hints.put_entry(key.tenant, request_id, entry, listing.revision):
             with suppress(Unavailable):  # another tick has posted it too, or it has closed meanwhile
                 self._channels.get(tool).close(target, reference, shown["text"], "This copy is out of date.")
         return shown
 
     def _close(self, key: RunKey, message: Event, give_up_at: int) -> None:
-        place = DocumentKey(key.tenant, REQUEST_KIND, message["request"])
-        while entry := self._store.document(place):
-            listed = json.loads(entry.body)
-            if "channel" in listed:
+        while True:
+            entry, revision = self.hints.listing(key.tenant, message["request"])
+            if entry and entry.channel:
+                self._rules.require_policy()  # its settings say where the tool is
                 self._check_time(give_up_at)
-                tool, _, target = listed["channel"].partition(":")
-                self._channels.get(tool).close(target, listed["reference"], listed["text"], _outcome(message))
-            if self._store.delete_document(place, entry.revision):
+                tool, _, target = entry.channel.partition(":")
+                with suppress(LookupError, TypeError):  # a damaged reference names no message to close
+                    self._channels.get(tool).close(target, entry.reference, entry.text, _outcome(message))
+            if not revision or self.hints.delete_entry(key.tenant, message["request"], revision):
                 return
 
     def _check_time(self, give_up_at: int) -> None:

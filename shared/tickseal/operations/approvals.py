@@ -1,9 +1,10 @@
 """Operations on approval requests."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from tickseal.durations import format_instant
-from tickseal.errors import Corrupt, Forbidden, InvalidInput
+from tickseal.errors import Corrupt, Forbidden, InvalidInput, NotFound
 from tickseal.gateway.channel import Reply, Verdict
 from tickseal.journal.journal import Journal
 from tickseal.operations.approval_models import ApprovalRequest
@@ -11,6 +12,7 @@ from tickseal.operations.base import Base, paged
 from tickseal.operations.models import Page
 from tickseal.run.events import Event
 from tickseal.run.step import Step
+from tickseal.store.port import HeadFilter
 
 
 class Approvals(Base):
@@ -19,9 +21,18 @@ class Approvals(Base):
     ) -> Page[ApprovalRequest]:
         """The open requests, each with the exact input that it would let run."""
         after = tuple((cursor or "").split(",", 1))
-        return paged(
-            self._open_requests(run_id, after), limit, lambda request: f"{request.run_id},{request.step}"
-        )
+
+        def page_of(requests: Iterator[ApprovalRequest]) -> Page[ApprovalRequest]:
+            return paged(requests, limit, lambda request: f"{request.run_id},{request.step}")
+
+        if run_id:
+            return page_of(self._requests_of_run(run_id, after))
+        if (asking := self._gateway.requests.hints.asking_runs(self.tenant)) is not None:
+            with suppress(NotFound):
+                return page_of(self._requests_of_runs(asking, after))
+        # An entry is damaged or names no run, so the run that it stood for may be any live one.
+        live = sorted(head.key.run_id for head in self._store.heads(self.tenant, HeadFilter(live=True)))
+        return page_of(self._requests_of_runs(live, after))
 
     def approve(
         self, run_id: str, step: str, comment: str = "", request: str | None = None
@@ -60,6 +71,10 @@ class Approvals(Base):
             )
         self._gateway.channels.set_credential(reference, value)
 
+    def forget_policy(self) -> None:
+        """Accept that the store's policy is gone on purpose, for each tier that these settings lack."""
+        self._policy_mark.forget()
+
     def receive_for_gateway(self, run_id: str, messages: list[Event]) -> None:
         """Take a run's messages from a tick in another process. They decide nothing."""
         self._gateway.requests.receive(self._key(run_id), messages)
@@ -75,17 +90,14 @@ class Approvals(Base):
         decided = self._gateway.decide(journal, names, verdict, self.actor, comment, requests or ())
         return [_request(journal, step) for step in decided]
 
-    def _open_requests(self, only: str | None, after: tuple[str, ...]) -> Iterator[ApprovalRequest]:
-        for run_id in [only] if only else self._gateway.requests.asking_runs(self.tenant):
-            if run_id < after[0]:
-                continue
-            try:
-                journal = self._journal(run_id)
-            except Corrupt:
-                if only:
-                    raise
-                continue  # it is among the dead letters, and must not hide the other requests
-            now = self._clock.now_ms()
+    def _requests_of_runs(self, run_ids: list[str], after: tuple[str, ...]) -> Iterator[ApprovalRequest]:
+        for run_id in run_ids:
+            with suppress(Corrupt):  # it is among the dead letters, and must not hide the other requests
+                yield from self._requests_of_run(run_id, after)
+
+    def _requests_of_run(self, run_id: str, after: tuple[str, ...]) -> Iterator[ApprovalRequest]:
+        if run_id >= after[0]:
+            journal, now = self._journal(run_id), self._clock.now_ms()
             for name, step in sorted(journal.state.steps.items()):
                 if (run_id, name) > after and step.is_listening("approval", now):
                     yield _request(journal, step)

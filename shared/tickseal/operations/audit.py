@@ -1,11 +1,12 @@
 """Operations that prove what happened."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from tickseal.errors import Corrupt, InvalidInput
 from tickseal.journal import audit
 from tickseal.journal.export import export
-from tickseal.journal.keys import PublicKeys
+from tickseal.journal.keys import Keyring, PublicKeys
 from tickseal.operations.approval_models import ApprovalEvidence
 from tickseal.operations.base import Base
 from tickseal.operations.evidence import approvals_of
@@ -15,7 +16,8 @@ from tickseal.operations.models import Verification
 class Audit(Base):
     def audit_export(self, run_id: str) -> Iterator[bytes]:
         """The evidence of a run and its children as JSON Lines, which verify with public keys alone."""
-        return export(self._ledger, self._key(run_id))
+        # An export changes nothing, so it is signed by a keyring that does not ask for the policy.
+        return export(replace(self._ledger, keyring=Keyring(self._vault, self._survey)), self._key(run_id))
 
     def audit_verify(self, run_id: str, keys: Mapping[str, str] | None = None) -> Verification:
         """Check every hash, signature, transition and snapshot of a stored run and its children."""

@@ -13,11 +13,14 @@ from tickseal.clock import Clock
 from tickseal.engine.secrets import Secrets
 from tickseal.errors import InvalidInput, NotFound
 from tickseal.gateway.gateway import Gateway
+from tickseal.gateway.policy_mark import PolicyMark
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.journal.keys import Keyring
+from tickseal.journal.survey import Survey
 from tickseal.journal.versions import Versions
 from tickseal.operations.models import Page
 from tickseal.operations.replays import Replays
+from tickseal.run.events import Role
 from tickseal.settings import Settings
 from tickseal.store.cached_vault import CachedVault
 from tickseal.store.port import RunKey, Store, Vault
@@ -45,12 +48,18 @@ class Base:
         self.actor = "unknown"
         self._store = store
         self._clock = clock
-        keyring = Keyring(vault)
+        self._vault = vault
+        self._survey = Survey(store, is_local=is_local)
+        self._survey.met_tenants.add(self.tenant)
+        keyring = Keyring(vault, self._survey)
+        self._policy_mark = PolicyMark(vault, keyring, self._survey, settings)
+        self._policy_mark.record_early()
+        keyring.before_first_use = self._require_policy
         self._ledger = Ledger(store, keyring, Versions(store, keyring), clock)
         self._replays = Replays(self._ledger)
-        cached = CachedVault(vault, clock)
+        cached = CachedVault(vault, clock, self._require_authority)
         self._secrets = Secrets(cached)
-        self._gateway = Gateway(self._ledger, cached, settings, is_local=is_local)
+        self._gateway = Gateway(self._ledger, cached, settings, self._policy_mark, is_local=is_local)
 
     def acting(self, *, actor: str | None = None, tenant: str | None = None) -> Self:
         """The same engine for another caller or tenant. The actor is an identity, like `local:ada`."""
@@ -58,7 +67,21 @@ class Base:
         other.actor = self.actor if actor is None else actor
         other.tenant = check_tenant(self.tenant if tenant is None else tenant)
         checked(other.actor, "The actor")
+        self._survey.met_tenants.add(other.tenant)
         return other
+
+    def _require_authority(self, role: Role | None = None) -> None:
+        """Refuse a process that lacks the store's keys or its policy. Signing checks the same by itself."""
+        if role:
+            self._ledger.keyring.require_key(role)
+        else:
+            self._ledger.keyring.require_own_vault()
+        self._require_policy()
+
+    def _require_policy(self) -> None:
+        # On a shared store, IAM says who may act, and only the gateway needs the policy.
+        if self._survey.is_local:
+            self._policy_mark.require()
 
     def _key(self, run_id: str) -> RunKey:
         if not _STORED_RUN_ID.fullmatch(run_id):

@@ -11,13 +11,16 @@ from tickseal.catalog.registry import Registry
 from tickseal.clock import Clock, SystemClock
 from tickseal.engine.deployment import Deployment
 from tickseal.engine.executor import Executor
-from tickseal.engine.orders import Machinery
+from tickseal.engine.orders import Machinery, Orders, Outcome
 from tickseal.engine.outbox import Receiver
 from tickseal.engine.pool import ProcessPool
+from tickseal.errors import Conflict
+from tickseal.journal.keys import KeysLost
 from tickseal.journal.wakeups import Waker
 from tickseal.operations.approvals import Approvals
 from tickseal.operations.audit import Audit
 from tickseal.operations.hooks import Hooks
+from tickseal.operations.models import WorkflowVersion
 from tickseal.operations.reference import Reference
 from tickseal.operations.review import Review
 from tickseal.operations.ticks import Ticks
@@ -80,6 +83,25 @@ class Engine(Reference, Hooks, Review, Approvals, Audit, Upkeep, Ticks):
             waker=waker,
         )
         return engine.acting(actor=actor or local_identity(), tenant=tenant)
+
+    def publish_text(self, text: str, file: str = "<program>") -> WorkflowVersion:
+        self._require_authority("publisher")  # first, as contracts are pinned before the version is signed
+        return super().publish_text(text, file)
+
+    def _tick(self, orders: Orders) -> Outcome:
+        """On a local store, stop before any run is touched if this process lacks the keys or the policy.
+
+        On a shared store an idle tick must stay cheap, so lost keys show when it reads its first run.
+        """
+        if self._survey.is_local:
+            try:
+                self._require_authority("engine")
+            except KeysLost as fault:
+                raise Conflict(str(fault)) from None  # which ends a worker, unlike an outage
+        else:
+            self._survey.met_tenants.update(key.tenant for key in orders.only or ())
+            self._survey.may_read_due = True
+        return super()._tick(orders)
 
     def close(self) -> None:
         """End the handler processes, and close the store."""

@@ -1,5 +1,7 @@
 """Remembers what a vault holds for a minute, as Parameter Store allows an account about 40 reads a second."""
 
+from collections.abc import Callable
+
 from tickseal.clock import Clock
 from tickseal.store.port import Vault
 
@@ -7,7 +9,8 @@ CACHE_MS = 60_000
 
 
 class CachedVault:
-    def __init__(self, vault: Vault, clock: Clock) -> None:
+    def __init__(self, vault: Vault, clock: Clock, before_write: Callable[[], object] = bool) -> None:
+        self._before_write = before_write  # it may refuse
         self._vault = vault
         self._clock = clock
         self._read: dict[str, tuple[str, int]] = {}
@@ -25,5 +28,6 @@ class CachedVault:
         return self._read[name][0]
 
     def put(self, name: str, value: str) -> None:
+        self._before_write()
         self._vault.put(name, value, replace=True)
         self._read[name] = value, self._clock.now_ms() + CACHE_MS

@@ -1,5 +1,6 @@
 """The local vault: one JSON file that only its owner can read, replaced whole at each change."""
 
+import errno
 import fcntl
 import json
 import os
@@ -13,6 +14,9 @@ from tickseal.store.rules import check_format
 class FileVault:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(os.path.realpath(path))
+
+    def __str__(self) -> str:
+        return f"the key file {self.path}"
 
     def get(self, name: str) -> str | None:
         return self._load().get(name)
@@ -62,13 +66,13 @@ class FileVault:
             with open(draft, "x", encoding="ascii", opener=_private) as file:
                 json.dump({"format": FORMAT, "entries": entries}, file, indent=1, sort_keys=True)
                 file.flush()
-                os.fsync(file.fileno())
+                _sync(file.fileno())
             draft.replace(self.path)
         finally:
             draft.unlink(missing_ok=True)
         folder = os.open(self.path.parent, os.O_RDONLY)
         try:
-            os.fsync(folder)  # makes the rename durable
+            _sync(folder)  # makes the rename durable
         finally:
             os.close(folder)
 
@@ -77,6 +81,17 @@ class FileVault:
             f"Cannot {verb} the key file {self.path}: {error.strerror}. "
             "Check its permissions, its folder's, and the free space."
         )
+
+
+def _sync(descriptor: int) -> None:
+    """Wait until the file is on the disk. On macOS, `fsync` stops at the drive's cache."""
+    os.fsync(descriptor)
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # as on a network share
+                raise
 
 
 def _private(path: str, flags: int) -> int:

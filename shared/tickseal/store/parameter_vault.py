@@ -18,6 +18,9 @@ class ParameterVault:
         self._prefix = f"/{prefix.strip('/')}/"
         self._ssm = Service("ssm", f"the parameters under {self._prefix}")
 
+    def __str__(self) -> str:
+        return f"Parameter Store under {self._prefix}"
+
     def get(self, name: str) -> str | None:
         path = self._prefix + name
         if not _PATH.fullmatch(path):  # it cannot exist, and `name:1` would select an old version

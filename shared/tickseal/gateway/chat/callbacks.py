@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from tickseal.errors import Forbidden, InvalidInput
 from tickseal.gateway.channel import REQUEST_ID, Click, Verdict
+from tickseal.gateway.chat.text import is_cut
 from tickseal.values import Json, parse_json
 
 WINDOW_S = 300
@@ -29,8 +30,8 @@ def fresh_timestamp(headers: Mapping[str, str], name: str, now_ms: int) -> str:
     return timestamp
 
 
-def require_match(expected: str, offered: list[str]) -> None:
-    if not any(hmac.compare_digest(expected.encode(), one.encode()) for one in offered):
+def require_match(expected: str, given: list[str]) -> None:
+    if not any(hmac.compare_digest(expected.encode(), one.encode()) for one in given):
         raise Forbidden("The signature is wrong. Check that both sides have the same secret.")
 
 
@@ -39,6 +40,11 @@ def json_or_none(text: str | bytes) -> Json:
         return parse_json(text, "The body")
     except InvalidInput:
         return None
+
+
+def offered(text: str) -> dict[Verdict, str]:
+    """The verdicts that a message has buttons for, with their labels. One that is cut cannot approve."""
+    return {"rejected": LABELS["rejected"]} if is_cut(text) else LABELS
 
 
 def button(verdict: Verdict, request: str) -> str:

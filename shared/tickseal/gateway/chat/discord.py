@@ -46,7 +46,7 @@ class Discord:
                 "label": label,
                 "custom_id": callbacks.button(verdict, notice.request),
             }
-            for verdict, label in callbacks.LABELS.items()
+            for verdict, label in callbacks.offered(text).items()
         ]
         message: Json = _message(text) | {
             "components": [{"type": _ROW, "components": buttons}],

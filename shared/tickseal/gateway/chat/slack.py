@@ -43,7 +43,7 @@ class Slack:
                 "action_id": verdict,
                 "value": callbacks.button(verdict, notice.request),
             }
-            for verdict, label in callbacks.LABELS.items()
+            for verdict, label in callbacks.offered(text).items()
         ]
         message = _message("A step needs approval.", text, {"type": "actions", "elements": buttons})
         message |= {"channel": target, "unfurl_links": False, "unfurl_media": False}

@@ -33,7 +33,7 @@ class Telegram:
     def post(self, target: str, notice: Notice, text: str) -> Json:
         buttons = [
             {"text": label, "callback_data": callbacks.button(verdict, notice.request)}
-            for verdict, label in callbacks.LABELS.items()
+            for verdict, label in callbacks.offered(text).items()
         ]
         match self._call("sendMessage", _message(target, text, [buttons])):
             case {"message_id": int(message_id)}:

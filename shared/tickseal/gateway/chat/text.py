@@ -11,13 +11,16 @@ from itertools import islice
 
 from tickseal.durations import format_instant
 from tickseal.gateway.channel import Notice
+from tickseal.run.gate import MESSAGE_CHARS_MAX
 from tickseal.values import Json
 
 OUTCOME_UNITS_MAX = 300
-MESSAGE_UNITS_MAX = 200
+MESSAGE_UNITS_MAX = 200  # of the program's message, when not everything fits
 NAME_UNITS_MAX = 100
 CUT = "…[cut]"
 
+_CUT_TO_FIT = "\nCUT TO FIT:"  # logs hold messages with this line, so it may never change
+_SAYS = "\nThe program says (unchecked): "
 _OUTCOME = "\nOutcome: "
 _SHARE_UNITS_MIN = 80  # with less, a long field says too little to be worth its place
 _MORE_UNITS = len("[cut: 99,999,999 more]")
@@ -45,32 +48,42 @@ def with_outcome(text: str, outcome: str) -> str:
 
 
 def render(notice: Notice, units_max: int) -> str:
-    """It stays within `units_max` even after `with_outcome`."""
+    """The request's message, which says so if it is cut. It fits `units_max` even after `with_outcome`."""
     room = units_max - len(_OUTCOME) - OUTCOME_UNITS_MAX
-    head, tail = _head(notice), ""
-    message = _literal(notice.message, MESSAGE_UNITS_MAX)
-    if notice.message:
-        tail = f"\nThe program says (unchecked): {_clipped(message, MESSAGE_UNITS_MAX)}"
+    message = _literal(notice.message, room) if notice.message else ""
     whole_input, whole_config = _whole("Input", notice.input, room), _whole("Config", notice.config, room)
-    whole = head + whole_input + whole_config + tail
-    if units(whole) <= room and units(message) <= MESSAGE_UNITS_MAX:
+    whole = _head(notice, room) + whole_input + whole_config + (message and _SAYS + message)
+    # A longer message was cut already, when the step asked.
+    if units(whole) <= room and len(notice.message or "") <= MESSAGE_CHARS_MAX:
         return whole
-    tenant = "" if notice.tenant == "default" else f" --tenant {notice.tenant}"
-    command = _escaped(f"tickseal approvals {notice.run_id}{tenant}")
-    tail = f"\nCUT TO FIT: this is not all of it. See it all with: {command}{tail}"
+    head, command = _head(notice, NAME_UNITS_MAX), _escaped(listing_command(notice.tenant, notice.run_id))
+    tail = (
+        f"{_CUT_TO_FIT} this is not all of it. See it all with: {command}"
+        "\nIt can be approved only there, or in the console."
+    ) + (message and _SAYS + _clipped(message, MESSAGE_UNITS_MAX))
     room -= units(head + tail)
     config = _section("Config", notice.config, max(room // 3, room - units(whole_input)))
     return head + _section("Input", notice.input, room - units(config)) + config + tail
 
 
-def _head(notice: Notice) -> str:
+def is_cut(text: str) -> bool:
+    """Whether a message of `render` leaves anything out. No run data can start a line to fake this."""
+    return _CUT_TO_FIT in text
+
+
+def listing_command(tenant: str, run_id: str) -> str:
+    """The command that shows a run's requests whole, each with the commands that decide it."""
+    return f"tickseal approvals {run_id}" + ("" if tenant == "default" else f" --tenant {tenant}")
+
+
+def _head(notice: Notice, name_units_max: int) -> str:
     expiry = "never" if notice.expires_at is None else format_instant(notice.expires_at)
     lines = [
         "Approval request",
         *([] if notice.tenant == "default" else [f"Tenant: {_escaped(notice.tenant)}"]),
         f"Workflow: {_escaped(notice.workflow)} (version {notice.version})",
         f"Run: {_escaped(notice.run_id)}",
-        f"Step: {line(notice.step, NAME_UNITS_MAX)} (uses {line(notice.uses, NAME_UNITS_MAX)})",
+        f"Step: {line(notice.step, name_units_max)} (uses {line(notice.uses, name_units_max)})",
         f"Tier: {notice.tier} (needs {notice.quorum} approval{'' if notice.quorum == 1 else 's'})",
         f"Expires: {expiry}",
     ]

@@ -13,7 +13,7 @@ from tickseal.gateway.chat import callbacks
 from tickseal.gateway.chat.calls import call
 from tickseal.gateway.chat.standard_webhooks import sign, verify
 from tickseal.gateway.chat.text import render, with_outcome
-from tickseal.values import Json, canonical
+from tickseal.values import Json, encoded
 
 UNITS_MAX = 8000
 VALUES_BYTES_MAX = 64 * 1024
@@ -52,9 +52,9 @@ class Webhook:
         data = {name: getattr(notice, name) for name in _NAMED}
         data["expires_at"] = None if notice.expires_at is None else format_instant(notice.expires_at)
         values = {"input": notice.input, "config": notice.config}
-        if len(canonical(values)) <= VALUES_BYTES_MAX:
+        if len(encoded(values)) <= VALUES_BYTES_MAX:
             data |= values
-        self._send(target, "requested", data | {"text": text})
+        self._send(target, "requested", data | {"text": text, "verdicts": list(callbacks.offered(text))})
         return {"request": notice.request}
 
     def close(self, target: str, reference: Json, text: str, outcome: str) -> None:
@@ -77,7 +77,7 @@ class Webhook:
 
     def _send(self, target: str, event: str, data: Json, harmless: tuple[int, ...] = ()) -> None:
         now_ms, event_id = self.clock.now_ms(), f"msg_{data['request']}_{event}"
-        body = canonical({"type": f"approval.{event}", "timestamp": format_instant(now_ms), "data": data})
+        body = encoded({"type": f"approval.{event}", "timestamp": format_instant(now_ms), "data": data})
         headers = {
             "webhook-id": event_id,
             "webhook-timestamp": str(now_ms // 1000),

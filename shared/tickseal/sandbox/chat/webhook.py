@@ -19,7 +19,7 @@ from tickseal.sandbox.chat.service import (
 )
 
 TOLERANCE_S = 300
-_VERDICTS = {"Approve": "approved", "Reject": "rejected"}
+_LABELS = {"approved": "Approve", "rejected": "Reject"}
 
 
 class Webhook(Service):
@@ -67,7 +67,7 @@ class Webhook(Service):
         request = data["request"]
         if kind == "approval.requested":
             buttons = [
-                Button(label, {"request": request, "verdict": each}) for label, each in _VERDICTS.items()
+                Button(_LABELS[each], {"request": request, "verdict": each}) for each in data["verdicts"]
             ]
             self._add(request, "", data["text"], buttons)
         elif kind == "approval.closed" and (message := self._find("", request)):

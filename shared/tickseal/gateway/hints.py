@@ -1,0 +1,83 @@
+"""The documents that lead to open requests: an entry to list each, and a handle for its buttons.
+
+Only a run's log says what is open. A document that is damaged reads as one that says nothing.
+"""
+
+from typing import Annotated, NamedTuple
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from tickseal.errors import Corrupt
+from tickseal.store.port import DocumentKey, RunKey, Store
+from tickseal.values import Json, canonical
+
+REQUEST_KIND = "request"
+# A button has no room for a tenant, so handles lie under a name that no tenant can have.
+HANDLE_TENANT, HANDLE_KIND = "_", "handle"
+
+_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:@=+~-]{1,256}$")]  # of a tenant or a run
+
+
+class Entry(BaseModel, defer_build=True):
+    """An open request and, once it is posted, its chat message."""
+
+    run: _Name
+    step: str
+    channel: Annotated[str, Field(pattern="^(slack|discord|telegram|webhook):")] | None = None
+    reference: Json = None
+    text: str = ""
+
+
+class Listing(NamedTuple):
+    entry: Entry | None  # None if it is absent or damaged
+    revision: int  # 0 if there is none to replace
+
+
+_HANDLE = TypeAdapter(tuple[_Name, _Name, str], config={"defer_build": True})
+
+
+class Hints:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def asking_runs(self, tenant: str) -> list[str] | None:
+        """The ids of the runs with entries, sorted. None if an entry is damaged, so that any run may ask."""
+        try:
+            documents = self._store.documents(tenant, REQUEST_KIND)
+            return sorted({Entry.model_validate_json(document.body).run for document in documents})
+        except (Corrupt, ValidationError):
+            return None
+
+    def listing(self, tenant: str, request_id: str) -> Listing:
+        try:
+            document = self._store.document(DocumentKey(tenant, REQUEST_KIND, request_id))
+        except Corrupt:
+            document = None
+        if document is None:
+            return Listing(None, 0)
+        try:
+            return Listing(Entry.model_validate_json(document.body), document.revision)
+        except ValidationError:
+            return Listing(None, document.revision)
+
+    def put_entry(self, tenant: str, request_id: str, entry: Entry, revision: int) -> bool:
+        body = canonical(entry.model_dump(exclude_defaults=True))
+        return self._store.put_document(DocumentKey(tenant, REQUEST_KIND, request_id), body, revision)
+
+    def delete_entry(self, tenant: str, request_id: str, revision: int) -> bool:
+        return self._store.delete_document(DocumentKey(tenant, REQUEST_KIND, request_id), revision)
+
+    def put_handle(self, request_id: str, key: RunKey, step: str) -> None:
+        place = DocumentKey(HANDLE_TENANT, HANDLE_KIND, request_id)
+        self._store.put_document(place, canonical([*key, step]), 0)
+
+    def handle(self, request_id: str) -> tuple[RunKey, str] | None:
+        """The run and step that a button claims to be for."""
+        try:
+            document = self._store.document(DocumentKey(HANDLE_TENANT, HANDLE_KIND, request_id))
+            if document is None:
+                return None
+            tenant, run_id, step = _HANDLE.validate_json(document.body)
+        except (Corrupt, ValidationError):
+            return None
+        return RunKey(tenant, run_id), step

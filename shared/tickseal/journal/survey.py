@@ -1,0 +1,66 @@
+"""Looks through a store for signs of the keys and the policy that it has had.
+
+Nothing here is verified, so what it finds may be a reason to refuse, and never a reason to trust a record.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tickseal.errors import Corrupt
+from tickseal.journal.blobs import read_blob
+from tickseal.run.events import Event, Role
+from tickseal.run.refs import blob_name
+from tickseal.store.port import HeadFilter, Store, T
+from tickseal.values import Json
+
+_END_OF_TIME = 2**53
+_MALFORMED = (Corrupt, LookupError, TypeError, ValueError)  # loading the item reports these
+
+
+class Survey:
+    def __init__(self, store: Store, *, is_local: bool) -> None:
+        self._store = store
+        self.is_local = is_local
+        # A shared store cannot list its tenants, so the survey covers those that this process has met.
+        self.met_tenants = {"default"}
+        self.may_read_due = False  # which shows one more. On a stack, only the tick may.
+
+    def publishers(self) -> Iterator[str]:
+        """The signer of each version. A store with no version holds nothing signed."""
+        for tenant in self._tenants():
+            for document in _readable(self._store.documents(tenant, "version")):
+                with suppress(*_MALFORMED):
+                    yield str(json.loads(document.body)["signer"])
+
+    def has_record_by(self, role: Role) -> bool:
+        return any(self._records_by(role))
+
+    def gateway_events(self) -> Iterator[Event]:
+        for tenant, body in self._records_by("gateway"):
+            with suppress(*_MALFORMED):
+                events = body["events"]
+                if not isinstance(events, list):
+                    events = json.loads(read_blob(self._store, tenant, str(blob_name(events))))
+                yield from map(dict, events)
+
+    def _records_by(self, role: Role) -> Iterator[tuple[str, Json]]:
+        """The tenant and body of each. This reads every log, so callers first rule out what they can."""
+        for tenant in self._tenants():
+            for head in _readable(self._store.heads(tenant, HeadFilter())):
+                for record in (record for page in self._store.read(head.key, 0) for record in page):
+                    with suppress(*_MALFORMED):
+                        body = json.loads(record.body)
+                        if str(body["signer"]).startswith(f"{role}/"):
+                            yield tenant, body
+
+    def _tenants(self) -> Iterator[str]:
+        yield from sorted(getattr(self._store, "tenants", self.met_tenants.copy)())
+        if self.may_read_due:
+            yield from (due.key.tenant for due in self._store.due(_END_OF_TIME, 1))
+
+
+def _readable(items: Iterator[T]) -> Iterator[T]:
+    """Those before the first that the store cannot decode."""
+    with suppress(Corrupt):
+        yield from items
