@@ -57,7 +57,6 @@ def assert_all_is_refused(world, run):
         lambda: engine.publish({"name": "other", "steps": {"a": step()}}),
         lambda: engine.rotate_key("publisher"),
         lambda: engine.set_secret("a/b", "a secret"),
-        lambda: engine.forget_policy(),
     ):
         with pytest.raises(TicksealError, match="Restore it"):
             act()

@@ -18,7 +18,7 @@ HANDLE_TENANT, HANDLE_KIND = "_", "handle"
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:@=+~-]{1,256}$")]  # of a tenant or a run
 
 
-class Entry(BaseModel, defer_build=True):
+class Entry(BaseModel):
     """An open request and, once it is posted, its chat message."""
 
     run: _Name
@@ -33,7 +33,7 @@ class Listing(NamedTuple):
     revision: int  # 0 if there is none to replace
 
 
-_HANDLE = TypeAdapter(tuple[_Name, _Name, str], config={"defer_build": True})
+_HANDLE = TypeAdapter(tuple[_Name, _Name, str])
 
 
 class Hints:

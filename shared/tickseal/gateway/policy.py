@@ -22,7 +22,8 @@ class Terms(NamedTuple):
 
 class Rules:
     def __init__(self, settings: ApprovalSettings, mark: PolicyMark, *, is_local: bool) -> None:
-        self.require_policy = mark.require
+        self._mark = mark
+        self._is_local = is_local
         self._policies: dict[str, Policy] = dict(settings.approvals.items())
         self._people = {own: name for name, person in settings.people.items() for own in person.identities()}
         # With no policy, whoever can read a local store's keys owns it. A shared store has no owner.
@@ -31,7 +32,7 @@ class Rules:
     def terms(self, run: Run, step: Step) -> Terms:
         """Refuses if the store has had a policy for the request's tier, and this process has none."""
         tier = step.request["tier"]
-        self.require_policy(tier)
+        self._mark.require(tier)
         policy = self._policies.get(tier, Policy())
         narrow = policy.workflows.get(run.started["workflow"], Narrowing())
         expiries = [step.request["asked_at"] + each.expiry_ms for each in (policy, narrow) if each.expiry_ms]
@@ -43,6 +44,14 @@ class Rules:
             require_comment=policy.require_comment or narrow.require_comment,
             until=min([*expiries, step.until] if step.until else expiries, default=None),
         )
+
+    def require_for_tick(self, tier: str) -> None:
+        """Refuse a tick that would sign a shared store's request with no policy for its tier."""
+        if not self._is_local and tier not in self._policies:
+            raise Forbidden(
+                f"This process has no [approvals.{tier}], so nobody can be asked. "
+                "Add it to tickseal.toml, or tick from the folder that has it."
+            )
 
     def approver(self, run: Run, step: Step, identity: str, comment: str) -> str:
         """The check that every vote passes. An identity is `KIND:ID`, such as `local:ada` or `aws:ARN`."""

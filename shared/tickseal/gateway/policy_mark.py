@@ -1,7 +1,7 @@
-"""Remembers that a store has had an approval policy, so that a process without it cannot act there.
+"""Remembers that a local store has had an approval policy, so that a process without it cannot act there.
 
-The mark is in the vault, where write access to the store does not reach. It lies in the gateway's public
-folder, which on a stack only the approval function may write.
+The mark is in the vault, where write access to the store does not reach. A shared store needs none: it
+has no owner, so with no policy nobody may vote.
 """
 
 from contextlib import suppress
@@ -14,7 +14,7 @@ from tickseal.run.events import Event
 from tickseal.store.port import Vault
 
 # Its value is the tiers that have had a policy, like "T2 T3", or one of these two words.
-MARK = "public/gateway/policy"
+MARK = "policy/tiers"
 _NONE = "none"
 _SOME = "some"  # the logs show a policy, though not for which tiers
 
@@ -35,6 +35,8 @@ class PolicyMark:
 
     def require(self, tier: str | None = None) -> None:
         """Refuse if the store has had a policy, or one for this tier, that this process lacks."""
+        if not self._survey.is_local:
+            return
         self._record()
         if tier in self._tiers or (tier is None and self._tiers):
             return
@@ -50,7 +52,8 @@ class PolicyMark:
 
     def forget(self) -> None:
         """Mark just the tiers that this process has a policy for."""
-        self._put(self._tiers or {_NONE}, replace=True)
+        if self._survey.is_local:
+            self._put(self._tiers or {_NONE}, replace=True)
 
     def _record(self) -> None:
         if self._tiers and not self._is_recorded:
@@ -60,9 +63,7 @@ class PolicyMark:
             self._is_recorded = True
 
     def _mark_from_logs(self) -> str:
-        """For a vault with no mark yet. A shared store has no owner to guard against, so it is not read."""
-        if not self._survey.is_local:
-            return _NONE
+        """Mark a vault that has no mark yet, by what the store's logs show."""
         is_shown = self._vault.names("public/gateway") and any(
             map(_shows_policy, self._survey.gateway_events())
         )

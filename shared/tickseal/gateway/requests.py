@@ -25,13 +25,16 @@ class Requests:
         self._rules = rules
         self._channels = channels
 
-    def receive(self, key: RunKey, messages: list[Event]) -> None:
-        """Take a run's news. If a chat tool fails, the rest is done, and the run sends the same again."""
+    def receive(self, key: RunKey, messages: list[Event], *, is_stack: bool = False) -> None:
+        """Take a run's news. If a chat tool fails, the rest is done, and the run sends the same again.
+
+        A stack's approval function has the deployed policy, even if that is none. A tick may have missed it.
+        """
         give_up_at = self._ledger.clock.now_ms() + BATCH_MS_MAX
         asked = [message for message in messages if message["news"] == "asked"]
         try:
             if asked:
-                self._open(Journal(self._ledger, key).refresh(), asked, give_up_at)
+                self._open(Journal(self._ledger, key).refresh(), asked, give_up_at, is_stack)
         finally:
             for message in messages:
                 if message["news"] != "asked":
@@ -50,7 +53,7 @@ class Requests:
     def text(self, journal: Journal, step: Step, tool: str) -> str:
         return self._channels.get(tool).render(self._notice(journal, step))
 
-    def _open(self, journal: Journal, asked: list[Event], give_up_at: int) -> None:
+    def _open(self, journal: Journal, asked: list[Event], give_up_at: int, is_stack: bool) -> None:
         now = self._ledger.clock.now_ms()
         steps = [step for message in asked if (step := _still_open(journal, message, now))]
         # All are listed before any is posted, so that an outage hides none from the command line.
@@ -69,6 +72,8 @@ class Requests:
         terms_of: dict[str, Terms] = {}
         for step in steps:
             try:
+                if not is_stack:
+                    self._rules.require_for_tick(step.request["tier"])
                 terms_of[step.name] = self._rules.terms(journal.state.run, step)
             except Forbidden as fault:  # left for a gateway that has the policy of its tier
                 refusal = fault
@@ -109,7 +114,6 @@ class Requests:
         while True:
             entry, revision = self.hints.listing(key.tenant, message["request"])
             if entry and entry.channel:
-                self._rules.require_policy()  # its settings say where the tool is
                 self._check_time(give_up_at)
                 tool, _, target = entry.channel.partition(":")
                 with suppress(LookupError, TypeError):  # a damaged reference names no message to close

@@ -72,12 +72,12 @@ class Approvals(Base):
         self._gateway.channels.set_credential(reference, value)
 
     def forget_policy(self) -> None:
-        """Accept that the store's policy is gone on purpose, for each tier that these settings lack."""
+        """Accept that a local store's policy is gone on purpose, for each tier that these settings lack."""
         self._policy_mark.forget()
 
     def receive_for_gateway(self, run_id: str, messages: list[Event]) -> None:
         """Take a run's messages from a tick in another process. They decide nothing."""
-        self._gateway.requests.receive(self._key(run_id), messages)
+        self._gateway.requests.receive(self._key(run_id), messages, is_stack=True)
 
     def _vote(
         self, run_id: str, steps: list[str], verdict: Verdict, comment: str, requests: list[str] | None

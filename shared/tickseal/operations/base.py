@@ -54,7 +54,7 @@ class Base:
         keyring = Keyring(vault, self._survey)
         self._policy_mark = PolicyMark(vault, keyring, self._survey, settings)
         self._policy_mark.record_early()
-        keyring.before_first_use = self._require_policy
+        keyring.before_first_use = self._policy_mark.require
         self._ledger = Ledger(store, keyring, Versions(store, keyring), clock)
         self._replays = Replays(self._ledger)
         cached = CachedVault(vault, clock, self._require_authority)
@@ -76,12 +76,7 @@ class Base:
             self._ledger.keyring.require_key(role)
         else:
             self._ledger.keyring.require_own_vault()
-        self._require_policy()
-
-    def _require_policy(self) -> None:
-        # On a shared store, IAM says who may act, and only the gateway needs the policy.
-        if self._survey.is_local:
-            self._policy_mark.require()
+        self._policy_mark.require()
 
     def _key(self, run_id: str) -> RunKey:
         if not _STORED_RUN_ID.fullmatch(run_id):
