@@ -164,6 +164,10 @@ Resources:
             Condition:
               ForAllValues:StringLike:
                 dynamodb:LeadingKeys: ["*#doc#version"]
+          - Sid: ReadLargeVersions  # any document over 64 KB goes to the bucket, under its kind
+            Effect: Allow
+            Action: [s3:GetObject]
+            Resource: !Sub ${Bucket.Arn}/*/documents/version/*
           - Sid: ReadPublicKeys
             Effect: Allow
             Action: [ssm:GetParameter]
@@ -186,6 +190,7 @@ Resources:
       LoggingConfig: {LogGroup: !Ref PublishLog}
       Environment:
         Variables:
+          TICKSEAL_TICK_SECONDS: "900"  # TickFunction's Timeout, so that no longer step is published
           TICKSEAL_WAKE_QUEUE: !If [QueueIsOn, !Ref WakeQueue, ""]
       Events:
         Workflows:
@@ -236,12 +241,16 @@ Resources:
                 Condition:
                   ForAllValues:StringLike:
                     dynamodb:LeadingKeys: ["*#doc#version", "*#doc#contract", "*#doc#draft", "*#doc#layout"]
-              - Sid: KeepLargeDefinitions
+              - Sid: KeepLargeDocuments
                 Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
                 Resource:
+                  - !Sub ${Bucket.Arn}/*/documents/version/*
+                  - !Sub ${Bucket.Arn}/*/documents/contract/*
                   - !Sub ${Bucket.Arn}/*/documents/draft/*
                   - !Sub ${Bucket.Arn}/*/documents/layout/*
+                  - !Sub ${Bucket.Arn}/*/documents/disabled/*
+                  - !Sub ${Bucket.Arn}/*/documents/schedule/*
               - Sid: DisableAndEnable
                 Effect: Allow
                 Action: [dynamodb:GetItem, dynamodb:Query, dynamodb:PutItem, dynamodb:DeleteItem]
@@ -308,7 +317,7 @@ Resources:
       Description: Advances the runs that are due.
       Role: !GetAtt TickRole.Arn
       LoggingConfig: {LogGroup: !Ref TickLog}
-      Timeout: 900
+      Timeout: 900  # if you change it, change PublishFunction's TICKSEAL_TICK_SECONDS too
       # Lambda would stop a run after 16 wake-ups. Our own bound: no progress, no immediate wake-up.
       RecursiveLoop: Allow
       Environment:
@@ -393,6 +402,17 @@ Resources:
                 Condition:
                   ForAllValues:StringLike:
                     dynamodb:LeadingKeys: ["*#doc#schedule", "*#doc#holders", "*#doc#queue"]
+              - Sid: ReadLargeDocuments
+                Effect: Allow
+                Action: [s3:GetObject]
+                Resource: !Sub ${Bucket.Arn}/*/documents/disabled/*
+              - Sid: KeepLargeDocuments
+                Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource:
+                  - !Sub ${Bucket.Arn}/*/documents/schedule/*
+                  - !Sub ${Bucket.Arn}/*/documents/holders/*
+                  - !Sub ${Bucket.Arn}/*/documents/queue/*
               - Sid: SendAndTakeWakeUps
                 Effect: Allow
                 Action: [sqs:SendMessage, sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
@@ -506,6 +526,12 @@ Resources:
                 Condition:
                   ForAllValues:StringLike:
                     dynamodb:LeadingKeys: ["_#doc#handle"]
+              - Sid: KeepLargeDocuments
+                Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource:
+                  - !Sub ${Bucket.Arn}/*/documents/request/*
+                  - !Sub ${Bucket.Arn}/*/documents/handle/*
               - Sid: KeepChatCredentials
                 Effect: Allow
                 Action: [ssm:GetParameter, ssm:PutParameter]
@@ -649,6 +675,16 @@ Resources:
                 Condition:
                   ForAllValues:StringLike:
                     dynamodb:LeadingKeys: ["*#doc#hook"]
+              - Sid: ReadLargeDocuments
+                Effect: Allow
+                Action: [s3:GetObject]
+                Resource: !Sub ${Bucket.Arn}/*/documents/disabled/*
+              - Sid: KeepLargeDocuments
+                Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource:
+                  - !Sub ${Bucket.Arn}/*/documents/queue/*
+                  - !Sub ${Bucket.Arn}/*/documents/hook/*
               - Sid: ReadHookSecrets
                 Effect: Allow
                 Action: [ssm:GetParameter]

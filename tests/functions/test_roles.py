@@ -1,10 +1,14 @@
 """What each role may do. The `stack` fixture fails any call that its function's policy does not allow."""
 
+import json
+import re
+
 import pytest
 
 from support.aws import template
 from support.world import step, wait
 from tickseal.api.table import OPERATIONS
+from tickseal.store import dynamodb
 
 KEYS = {"publish": "publisher", "tick": "engine", "approval": "gateway", "runs": "operator"}
 TABLE = "${Table.Arn}"
@@ -123,3 +127,48 @@ def test_schedules_and_concurrency_keys_are_changed_only_by_those_who_must(stack
 def test_every_function_is_told_where_to_send_wake_ups(function):
     properties = template()["Resources"][f"{function.title()}Function"]["Properties"]
     assert "TICKSEAL_WAKE_QUEUE" in properties["Environment"]["Variables"]
+
+
+@pytest.mark.parametrize("function", KEYS)
+def test_a_role_reaches_in_the_bucket_just_the_kinds_of_document_that_it_reaches_in_the_table(
+    stack, function
+):
+    for kind in set(re.findall(r"#doc#([\w-]+)", json.dumps(template()))):
+        for in_table, in_bucket in ((["GetItem", "Query"], "GetObject"), (["PutItem"], "PutObject")):
+            keys = [f"{tenant}#doc#{kind}" for tenant in ("default", "_")]
+            may = any(stack.may(function, f"dynamodb:{one}", TABLE, key) for one in in_table for key in keys)
+            place = f"${{Bucket.Arn}}/_/documents/{kind}/sha256:00"
+            assert stack.may(function, f"s3:{in_bucket}", place) == may, (kind, in_bucket)
+
+
+def test_the_functions_work_when_every_document_is_too_large_for_the_table(stack, monkeypatch):
+    monkeypatch.setattr(dynamodb, "INLINE_BYTES_MAX", 0)
+    program = {
+        "name": "flow",
+        "schedule": {"cron": "0 0 * * *"},
+        "concurrency": {"max": 1},
+        "steps": {"ask": step("log.write@1", keys={"approval": {}}, text="a")},
+    }
+    with stack.aws.meter() as meter:
+        for function, method, path, body in [
+            ("publish", "PUT", "workflows/flow/draft", {"text": "name: flow"}),
+            ("publish", "PUT", "workflows/flow/layout", {"text": "nodes: {ask: {x: 1}}"}),
+            ("publish", "POST", "workflows", {"text": json.dumps(program | {"description": "first"})}),
+            ("publish", "POST", "workflows", {"text": json.dumps(program)}),
+            ("publish", "POST", "workflows/flow@1/disable", {"reason": "Repairs"}),
+            ("publish", "GET", "workflows/flow/draft", None),
+            ("runs", "POST", "runs", {"workflow": "flow", "id": "first"}),
+            ("runs", "POST", "runs", {"workflow": "flow", "id": "queued"}),
+            ("approval", "GET", "approvals", None),
+            ("runs", "POST", "runs/first/cancel", None),
+            ("publish", "POST", "workflows/flow@1/enable", None),
+        ]:
+            assert stack.http(function, method, path, body)[0] == 200, path
+            stack.drain()
+        stack.clock.advance("1d")
+        stack.tick()
+    assert [each["run_id"] for each in stack.http("approval", "GET", "approvals")[1]["items"]] == ["queued"]
+    assert len(stack.engine.runs().items) == 3
+    places = [request.params["Key"] for request in meter.requests if request.operation == "PutObject"]
+    spilled = {place.split("/")[2] for place in places if "/documents/" in place}
+    assert spilled >= {"version", "contract", "draft", "layout", "disabled", "schedule", "holders", "request"}
