@@ -1,5 +1,6 @@
 """Commands that start runs, read them and tell them things."""
 
+import shlex
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +32,8 @@ def start(call: Invocation, workflow: str, input: str | None, id: str | None) ->
     """
     value = json_value(input, "--input")
     if is_file(workflow):
-        call.likely_causes.append(f"{workflow} is a file. To publish and start it: tickseal run {workflow}")
+        command = shlex.join(["tickseal", "run", workflow])
+        call.likely_causes.append(f"{workflow} is a file. To publish and start it: {command}")
     run_id = call.engine().start(workflow, value, id=id)
     call.likely_causes.clear()
     call.show({"run_id": run_id}, lambda: [run_id])
