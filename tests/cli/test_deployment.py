@@ -17,6 +17,26 @@ def test_check_deploy_exits_1_and_names_what_would_be_stranded(cli):
     assert [each["run_id"] for each in cli.json("check-deploy", code=1)] == [None, "r1"]
 
 
+def test_check_deploy_holds_a_timeout_to_a_stacks_tick_and_not_to_a_workers(cli, on_each_store, location):
+    cli.program("t.echo", timeout="30m")
+    cli("publish flow.yaml")
+    is_stack = location.startswith("dynamodb:")
+    assert ("can never fit" in cli("check-deploy", code=int(is_stack)).out) == is_stack
+
+
+def test_check_deploy_judges_the_connections_in_the_settings(cli):
+    settings = 'handlers = "tickseal.contrib.http:registry"\n[connections.%s]\nurl = "http://127.0.0.1/"\n'
+    Path("tickseal.toml").write_text(settings % "billing")
+    get = {"uses": "http.get@1", "config": {"connection": "billing"}}
+    cli.write({"name": "flow", "steps": {"a": get}})
+    cli("publish flow.yaml")
+    cli("check-deploy")
+    cli.write({"name": "flow", "steps": {"a": get | {"config": {"connection": "biling"}}}})
+    assert "Did you mean 'billing'?" in cli("publish flow.yaml", code=2).err
+    Path("tickseal.toml").write_text(settings % "other")
+    assert "no connection billing" in cli("check-deploy", code=1).out
+
+
 def test_keys_are_created_and_rotated(cli):
     created = cli.json("keys --create")
     rotated = cli.json("keys --rotate engine --rotate gateway")

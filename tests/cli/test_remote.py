@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+import tickseal
 from tickseal import Engine
 from tickseal.api.http import handle
 from tickseal.api.routes import ROUTES
 from tickseal.api.server import serving
+from tickseal.cli.invocation import Invocation
 
 READS = [
     "status r",
@@ -103,6 +105,35 @@ def test_no_hint_suggests_a_tick(cli, api):
     cli.program("t.pay")
     cli(f"run flow.yaml --id r --api {api}", code=3)
     assert cli(f"approve r a --api {api}").out.endswith("is approved. The stack moves it on.\n")
+
+
+def test_a_blocked_run_is_left_to_the_stack_and_each_hint_names_it(cli, api):
+    cli(f"publish flow.yaml --api {api}")
+    cli.program("t.pay", "t.echo")
+    cli(f"run flow.yaml --id r --api {api}", code=3)
+    assert f"tickseal --api {api} enable flow" in cli(f"disable flow --reason broken --api {api}").out
+    cli(f"approve r a --api {api}")
+    assert cli(f"status r --api {api}").out.endswith("When that is mended, the stack moves it on.\n")
+
+
+def test_every_advice_to_tick_is_reworded_for_a_stack():
+    call = Invocation()
+    call.is_remote = True
+    package = Path(tickseal.__file__).parent
+    local_only = {package / "cli" / name for name in ("ticks.py", "examples.py", "invocation.py")}
+    texts = "".join(path.read_text() for path in set(package.rglob("*.py")) - local_only)
+    advice = re.findall(r'[^"\n]*: tickseal (?:tick|worker)\b[^"\n]*', texts)
+    assert advice
+    assert [text for text in advice if not call.hint(text).endswith("he stack moves it on.")] == []
+
+
+def test_check_deploy_judges_the_settings_that_are_about_to_be_deployed(cli, api):
+    cli.program("t.spell", secrets={"key": "t/key"})
+    cli(f"publish flow.yaml --api {api}")
+    cli(f"check-deploy --api {api}")
+    with Path("tickseal.toml").open("a") as file:
+        file.write('grants."t.spell" = ["other/*"]')
+    assert "not granted" in cli(f"check-deploy --api {api}", code=1).out
 
 
 def test_a_store_that_is_named_wins_over_an_api_from_a_weaker_source(cli, api, monkeypatch):

@@ -9,6 +9,7 @@ from aws_lambda_powertools import Logger
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from tickseal.aws.queue import sending_to
+from tickseal.aws.tick_time import LAMBDA_SECONDS, tick_ms
 from tickseal.engine.outbox import Receiver
 from tickseal.errors import InvalidInput
 from tickseal.loading import load_registry
@@ -39,7 +40,11 @@ def open_engine(*, with_handlers: bool, gateway: Receiver | None = None) -> Engi
     registry = load_registry(settings.handlers) if with_handlers else None
     queue_url = os.environ.get("TICKSEAL_WAKE_QUEUE")
     waker = sending_to(queue_url) if queue_url else None
-    return Engine.open(variable("TICKSEAL_STORE"), registry, settings=settings, gateway=gateway, waker=waker)
+    engine = Engine.open(
+        variable("TICKSEAL_STORE"), registry, settings=settings, gateway=gateway, waker=waker
+    )
+    engine.stack_tick_ms = tick_ms(1000 * int(os.environ.get("TICKSEAL_TICK_SECONDS", LAMBDA_SECONDS)))
+    return engine
 
 
 def variable(name: str) -> str:

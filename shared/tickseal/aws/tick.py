@@ -7,6 +7,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from tickseal.aws.container import Handler, logged, open_log
 from tickseal.aws.queue import wake_of
+from tickseal.aws.tick_time import tick_ms
 from tickseal.engine.orders import Outcome
 from tickseal.errors import Unavailable
 from tickseal.journal.wakeups import Wake
@@ -17,8 +18,6 @@ from tickseal.store.port import RunKey
 from tickseal.values import Json
 
 STEPS_MAX = 100_000
-# For a call that is being retried as the tick ends, and then for parking its runs.
-MARGIN_MS = 60_000
 
 
 def tick_handler(engine: Engine) -> Handler:
@@ -32,8 +31,7 @@ def tick_handler(engine: Engine) -> Handler:
                 log.info(event["type"], extra=key._asdict() | names)
 
     def tick(wakes: list[Wake], context: LambdaContext) -> Outcome:
-        remaining_ms = context.get_remaining_time_in_millis()
-        max_ms = remaining_ms - min(MARGIN_MS, remaining_ms // 2)
+        max_ms = tick_ms(context.get_remaining_time_in_millis())
         outcome = engine.tick_for(wakes, STEPS_MAX, max_ms, log_events)
         log.info("Ticked.", extra=report_of(outcome).model_dump())
         _count(

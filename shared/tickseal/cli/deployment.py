@@ -1,5 +1,6 @@
 """Commands for changing a deployment safely."""
 
+import re
 from typing import TYPE_CHECKING
 
 import click
@@ -32,16 +33,29 @@ def _show_switches(call: Invocation, switches: "Switches") -> None:
         for which, why in switches.disabled.items()
     }
     lines = [f"{name} is disabled ({why}). To undo it: tickseal enable {name}" for name, why in names.items()]
-    call.show(switches, lambda: lines or [f"{switches.workflow} is enabled."])
+    call.show(switches, lambda: list(map(call.hint, lines)) or [f"{switches.workflow} is enabled."])
 
 
 @command("check-deploy")
 def check_deploy(call: Invocation) -> int:
-    """List the live runs and latest versions that these handlers would strand."""
+    """List the live runs and latest versions that these handlers would strand.
+
+    It judges the handlers and the tickseal.toml that are here, and not those that are deployed.
+    """
+    from tickseal.aws.tick_time import LAMBDA_SECONDS, tick_ms
+    from tickseal.engine.needs import connection_needs_of
     from tickseal.loading import load_registry
 
-    fingerprints = load_registry(call.settings.handlers).fingerprints()
-    stranded = call.engine().check_deploy(fingerprints)
+    registry, engine = load_registry(call.settings.handlers), call.engine()
+    # Only a stack's table can be named without its bucket.
+    if re.fullmatch(r"dynamodb://[^?]+", call.settings.store) and not call.is_remote:
+        engine.stack_tick_ms = tick_ms(1000 * LAMBDA_SECONDS)
+    settings = call.settings.model_dump(
+        include={"grants", "connections"},
+        exclude={"connections": {"__all__": {"headers"}}},
+        exclude_defaults=True,
+    )
+    stranded = engine.check_deploy(registry.fingerprints(), connection_needs_of(registry), settings)
     if stranded:
         call.suspect_missing_handlers()
     lines = [

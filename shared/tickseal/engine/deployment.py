@@ -1,9 +1,13 @@
 """What this deployment lets a sealed step do: the checks of pins, grants, secrets and connections."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
 from tickseal.catalog.context import Connection
 from tickseal.catalog.handler import ConnectionUse
 from tickseal.catalog.registry import Registry
 from tickseal.engine.call import Access
+from tickseal.engine.needs import connection_fault, grant_fault, timeout_fault
 from tickseal.engine.secrets import Secrets
 from tickseal.engine.switches import read_reasons, why_disabled
 from tickseal.journal.journal import Ledger
@@ -32,6 +36,27 @@ def pin_fault(uses: str, pinned: str, offered: str | None) -> str | None:
     return None
 
 
+@dataclass(frozen=True)
+class Offer:
+    """What a deployment has, or is about to have, for its steps."""
+
+    fingerprints: Mapping[str, str]
+    connection_needs: Mapping[str, Sequence[str]]
+    settings: Settings
+    tick_ms: int | None
+
+    def faults(self, node: Node) -> list[str]:
+        """Whatever would block this step, but for an unset secret, which only a tick may read."""
+        options = self.connection_needs.get(node.uses)
+        found = [
+            pin_fault(node.uses, node.contract["fingerprint"], self.fingerprints.get(node.uses)),
+            *(grant_fault(self.settings, node, reference) for reference in node.secrets.values()),
+            None if options is None else connection_fault(self.settings, node, options),
+            timeout_fault(node, self.tick_ms),
+        ]
+        return [fault for fault in found if fault]
+
+
 class Deployment:
     def __init__(self, ledger: Ledger, registry: Registry, settings: Settings, secrets: Secrets) -> None:
         self._ledger = ledger
@@ -50,10 +75,10 @@ class Deployment:
         if fault:
             return fault
         for reference in node.secrets.values():
-            name = node.uses.partition("@")[0]
-            if not self._settings.may_read(name, reference):
-                return f"The secret {reference} is not granted to {name}. See [grants] in tickseal.toml."
-            if fault := self._why_unset(state.run.tenant, reference):
+            fault = grant_fault(self._settings, node, reference) or self._why_unset(
+                state.run.tenant, reference
+            )
+            if fault:
                 return fault
         return self._connection_fault(state.run.tenant, node)
 
@@ -93,19 +118,10 @@ class Deployment:
         use = self._connection_use(node)
         if use is None:
             return None
-        name, handler = node.config["connection"], node.uses.partition("@")[0]
-        connection = self._settings.connections.get(name)
-        table = f"[connections.{name}]"
-        if connection is None:
-            return f"There is no connection {name}. Add {table} with its url to tickseal.toml."
-        if missing := [option for option in use.needs if option not in connection.all_options()]:
-            return f"The connection {name} lacks what {handler} needs. Add {', '.join(missing)} to {table}."
-        if not connection.is_granted(name, handler):
-            return (
-                f"The connection {name} is not granted to {handler}. "
-                f"List it in `handlers` under {table} in tickseal.toml."
-            )
-        return self._why_unset(tenant, connection.secret) if connection.secret else None
+        if fault := connection_fault(self._settings, node, use.needs):
+            return fault
+        secret = self._settings.connections[node.config["connection"]].secret
+        return self._why_unset(tenant, secret) if secret else None
 
     def _why_unset(self, tenant: str, reference: str) -> str | None:
         if self._secrets.get(tenant, reference) is None:

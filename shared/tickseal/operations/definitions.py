@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from tickseal.catalog.names import split_workflow
 from tickseal.durations import format_instant
-from tickseal.errors import Conflict, InvalidFile, InvalidInput, NotFound, Problem
+from tickseal.errors import Conflict, Corrupt, InvalidFile, InvalidInput, NotFound, Problem
 from tickseal.journal.blobs import read_blob
 from tickseal.journal.versions import version_name
 from tickseal.layout.document import WorkflowLayout, parse_layout
 from tickseal.operations.base import Base
 from tickseal.operations.models import Checked, Draft, StepProblem, Validated, WorkflowVersion
 from tickseal.program.source import SOURCE_BYTES_MAX, Source, cause_and_fix, decoded, parse_source, source_of
+from tickseal.store.documents import Found, read_document
 from tickseal.store.port import DocumentKey
-from tickseal.values import Json, canonical, checked, parse_json
+from tickseal.values import Json, canonical, checked, encoded, parse_json
 
 if TYPE_CHECKING:
     from tickseal.program.seal import Sealed
@@ -45,6 +46,8 @@ def text_of(given: Given) -> tuple[str, str]:
 
 
 class Definitions(Base):
+    stack_tick_ms: int | None = None  # how long a tick lasts, if a stack's ticks run the steps
+
     def validate(self, program: Given) -> Validated:
         return self.validate_text(*text_of(program))
 
@@ -75,9 +78,10 @@ class Definitions(Base):
 
         sealed = self._seal(text, file)
         version, is_new = publish(self._ledger, self.tenant, sealed, text, self.actor)
-        layout = self._store.document(self._layout_key(sealed.name, None)) if is_new else None
-        if layout:
-            self._store.put_document(self._layout_key(sealed.name, version["version"]), layout.body, 0)
+        if is_new and (layout := self._read_layout(self._layout_key(sealed.name, None)).value):
+            self._put_layout(self._layout_key(sealed.name, version["version"]), layout, 0)
+        if (draft := self._read_draft(sealed.name)).is_damaged:
+            self._store.put_document(draft.key, encoded(text), draft.revision)
         return _version_model(version)
 
     def workflows(self) -> list[WorkflowVersion]:
@@ -94,9 +98,14 @@ class Definitions(Base):
     def draft(self, workflow: str) -> Draft:
         """The text that is being edited. No run reads it."""
         name, _ = split_workflow(workflow)
-        saved = self._store.document(self._draft_key(name))
-        if saved:
-            return Draft(workflow=name, text=json.loads(saved.body), revision=saved.revision)
+        saved = self._read_draft(name)
+        if saved.is_damaged:
+            raise Corrupt(
+                f"The draft of {name} is damaged. Its versions and runs do not need it. "
+                "Restore it from a backup, or replace it with the workflow's file: tickseal publish FILE"
+            )
+        if saved.value is not None:
+            return Draft(workflow=name, text=saved.value, revision=saved.revision)
         source = self._ledger.versions.get(self.tenant, name)["source"]
         return Draft(workflow=name, text=json.loads(read_blob(self._store, self.tenant, source)), revision=0)
 
@@ -114,8 +123,8 @@ class Definitions(Base):
 
     def layout(self, workflow: str) -> WorkflowLayout:
         """The canvas of the draft, or with `NAME@VERSION` that version's own copy."""
-        saved = self._store.document(self._known_layout_key(workflow))
-        return WorkflowLayout.model_validate_json(saved.body) if saved else WorkflowLayout()
+        # A damaged one is passed over, as the canvas can be drawn without it.
+        return self._read_layout(self._known_layout_key(workflow)).value or WorkflowLayout()
 
     def set_layout(self, workflow: str, layout: Given) -> WorkflowLayout:
         return self.set_layout_text(workflow, *text_of(layout))
@@ -124,15 +133,25 @@ class Definitions(Base):
         """Replace a canvas. No seal or run changes."""
         key, layout = self._known_layout_key(workflow), parse_layout(_source(text, file))
         while True:
-            saved = self._store.document(key)
-            if self._store.put_document(key, canonical(layout.model_dump()), saved.revision if saved else 0):
+            if self._put_layout(key, layout, self._read_layout(key).revision):
                 return layout
+
+    def _read_layout(self, key: DocumentKey) -> Found[WorkflowLayout]:
+        return read_document(self._store, key, WorkflowLayout)
+
+    def _put_layout(self, key: DocumentKey, layout: WorkflowLayout, revision: int) -> bool:
+        return self._store.put_document(key, canonical(layout.model_dump()), revision)
+
+    def _read_draft(self, name: str) -> Found[str]:
+        return read_document(self._store, self._draft_key(name), str)
 
     def _seal(self, text: str, file: str, beside: Sequence[str] = (), *, as_new: bool = False) -> "Sealed":
         # Late, as a tick and most commands never need the checker.
         from tickseal.operations.sealing import Sealer
 
-        sealer = Sealer(self._ledger.versions, self.tenant, self.registry, self.settings.may_read, beside)
+        sealer = Sealer(
+            self._ledger.versions, self.tenant, self.registry, self.settings, self.stack_tick_ms, beside
+        )
         return sealer.seal(_source(text, file), as_new=as_new)
 
     def _draft_key(self, name: str) -> DocumentKey:
@@ -146,7 +165,7 @@ class Definitions(Base):
         try:
             self._ledger.versions.get(self.tenant, name, number)
         except NotFound:
-            if number is not None or self._store.document(self._draft_key(name)) is None:
+            if number is not None or not self._read_draft(name).revision:
                 raise
         return self._layout_key(name, number)
 

@@ -2,27 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from tickseal.catalog.names import split_workflow
-from tickseal.engine.deployment import pin_fault
+from tickseal.engine.deployment import Offer
+from tickseal.engine.needs import connection_needs_of, nodes_within
 from tickseal.engine.switches import switch
 from tickseal.errors import Corrupt, InvalidInput
 from tickseal.journal.journal import Journal
 from tickseal.journal.keys import ROLES
-from tickseal.operations.base import Base
+from tickseal.operations.definitions import Definitions
 from tickseal.operations.models import Stranded, Switches
-from tickseal.program.compiled import Node
+from tickseal.program.compiled import Node, Program
+from tickseal.program.problems import validated
+from tickseal.program.source import Source
 from tickseal.run.events import Role
 from tickseal.run.rules import undo
 from tickseal.run.state import RunState
 from tickseal.run.tables import STEP_OPEN
+from tickseal.settings import Settings
 from tickseal.store.port import Head, HeadFilter
-from tickseal.values import checked
+from tickseal.values import Json, checked
 
 REASON_CHARS_MAX = 500
 
 
-class Upkeep(Base):
+class Upkeep(Definitions):
     def disable(self, workflow: str, reason: str) -> Switches:
         """Refuse starts of `NAME` or `NAME@VERSION`, and block its live runs, until it is enabled."""
         if not 0 < len(reason.strip()) <= REASON_CHARS_MAX:
@@ -36,9 +41,22 @@ class Upkeep(Base):
         """Undo the `disable` of that same name. Blocked runs go on by themselves."""
         return self._switch(workflow, None)
 
-    def check_deploy(self, fingerprints: dict[str, str] | None = None) -> list[Stranded]:
-        """The latest versions and live runs that a registry with these contracts could not finish."""
-        offered = self.registry.fingerprints() if fingerprints is None else fingerprints
+    def check_deploy(
+        self,
+        fingerprints: dict[str, str] | None = None,
+        connection_needs: dict[str, list[str]] | None = None,
+        settings: dict[str, Any] | None = None,
+    ) -> list[Stranded]:
+        """The latest versions and live runs that these handlers and settings could not finish.
+
+        Each argument stands for what is about to be deployed, and defaults to what is deployed now.
+        """
+        offered = Offer(
+            self.registry.fingerprints() if fingerprints is None else fingerprints,
+            connection_needs_of(self.registry) if connection_needs is None else connection_needs,
+            self.settings if settings is None else validated(Settings, Source("settings", settings)),
+            self.stack_tick_ms,
+        )
         versions = self._ledger.versions
         live: dict[tuple[str, int], list[Head]] = defaultdict(list)
         for head in self._store.heads(self.tenant, HeadFilter(live=True)):
@@ -102,19 +120,13 @@ class Upkeep(Base):
         self._ledger.versions.get(self.tenant, name, number)
         return Switches(workflow=name, disabled=switch(self._store, self.tenant, name, number, reason))
 
-    def _causes(self, nodes: Iterable[Node], offered: dict[str, str]) -> list[str]:
+    def _causes(self, nodes: Iterable[Node], offered: Offer) -> list[str]:
         """Over these steps, their compensations, and the versions that they call or start."""
-        pins: dict[str, str] = {}
-        waiting, seals = list(nodes), set()
-        for node in waiting:
-            pins[node.uses] = node.contract["fingerprint"]
-            waiting += [node.undo] if node.undo else []
-            if (child := node.child) and child["seal"] not in seals:
-                seals.add(child["seal"])
-                pin = child["workflow"], child["version"], child["seal"]
-                waiting += self._ledger.versions.program(self.tenant, *pin).nodes.values()
-        faults = (pin_fault(uses, pinned, offered.get(uses)) for uses, pinned in sorted(pins.items()))
-        return [fault for fault in faults if fault]
+        within = nodes_within(nodes, self._pinned_program)
+        return sorted({fault for node in within for fault in offered.faults(node)})
+
+    def _pinned_program(self, pin: Json) -> Program:
+        return self._ledger.versions.program(self.tenant, pin["workflow"], pin["version"], pin["seal"])
 
 
 def _nodes_ahead(state: RunState) -> Iterator[Node]:
