@@ -120,7 +120,7 @@ def test_every_advice_to_tick_is_reworded_for_a_stack():
     call = Invocation()
     call.is_remote = True
     package = Path(tickseal.__file__).parent
-    local_only = {package / "cli" / name for name in ("ticks.py", "examples.py", "invocation.py")}
+    local_only = {package / "cli" / name for name in ("ticks.py", "examples.py")} | {package / "advice.py"}
     texts = "".join(path.read_text() for path in set(package.rglob("*.py")) - local_only)
     advice = re.findall(r'[^"\n]*: tickseal (?:tick|worker)\b[^"\n]*', texts)
     assert advice

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable
@@ -12,16 +11,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tickseal.advice import for_a_stack
 from tickseal.cli.terminal import Line, LogHandler, Stream
 from tickseal.errors import InvalidInput
 
 if TYPE_CHECKING:
     from tickseal import Engine, Settings
-
-# A sentence that ends with one of the commands that a stack refuses.
-_ADVICE_TO_TICK = re.compile(
-    r"(When [a-z ]+, )?(?(1)|[A-Z])[a-z, ]+: tickseal (?:tick|worker)$", re.MULTILINE
-)
 
 
 class Exit(IntEnum):
@@ -101,7 +96,7 @@ class Invocation:
     def hint(self, text: str) -> str:
         """Add this call's global flags to the commands that a message suggests, so they work as typed."""
         if self.is_remote:
-            text = _ADVICE_TO_TICK.sub(_advice_on_a_stack, text)
+            text = for_a_stack(text)
         flags = "".join(f"--{name} {shlex.quote(value)} " for name, value in self.flags.items())
         return text.replace(": tickseal ", f": tickseal {flags}")
 
@@ -125,10 +120,6 @@ class Invocation:
         logger.setLevel(logging.INFO)
         logger.propagate = False  # or a module that calls basicConfig would print each line again, raw
         logger.addHandler(handler)
-
-
-def _advice_on_a_stack(advice: re.Match[str]) -> str:
-    return f"{advice[1]}the stack moves it on." if advice[1] else "The stack moves it on."
 
 
 def _is_missing(location: str) -> bool:
