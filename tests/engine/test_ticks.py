@@ -183,3 +183,12 @@ def test_a_slow_index_is_not_read_again_for_every_step(world, monkeypatch):
     monkeypatch.setattr(SqliteStore, "due", slow)
     assert world.ticked(run).state == "completed"
     assert len(reads) <= 4
+
+
+def test_a_run_that_was_blocked_under_a_clock_that_was_ahead_goes_on(world):
+    run = world.start({"a": step()})
+    world.engine.disable("flow", "Not now.")
+    world.after("365d", run)
+    world.clock.sleep_ms(-365 * 86_400_000)
+    world.engine.enable("flow")
+    assert world.ticked(run).state == "completed"

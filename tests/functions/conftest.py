@@ -15,6 +15,7 @@ from moto.core.botocore_stubber import MockRawResponse
 
 from support.aws import template
 from tickseal import Engine, ManualClock, Settings
+from tickseal.engine.courier import Courier
 
 ROOT = Path(__file__).parents[2]
 ARN = "arn:aws:lambda:us-east-1:123456789012:function:"
@@ -203,6 +204,8 @@ def _allows(statement, action, resource, keys):
 
 @pytest.fixture
 def stack(aws, tmp_path, monkeypatch):
+    # The functions share this process, so a request's role is known only if they run one at a time.
+    monkeypatch.setattr(Courier, "_spawn", lambda _, carry: carry())
     shutil.copy(ROOT / "tickseal.toml", tmp_path)
     monkeypatch.syspath_prepend(ROOT)
     store = template()["Globals"]["Function"]["Environment"]["Variables"]["TICKSEAL_STORE"]["Fn::Sub"]

@@ -56,6 +56,7 @@ def test_an_idle_tick_makes_the_same_requests_however_many_runs_are_parked(stack
         return sorted(json.dumps([request.operation, request.params]) for request in meter.requests)
 
     few = idle_requests(range(10))
-    assert len(few) == 16  # each shard of the index, for what is coming and then for what is due
+    # Each shard of the index, for what is coming and then for what is due, and the tenants with schedules.
+    assert len(few) == 17
     assert idle_requests(range(10, 10_000)) == few
     assert stack.queue == []

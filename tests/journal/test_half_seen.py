@@ -57,7 +57,7 @@ def test_a_start_that_is_sent_twice_sees_the_first_record_before_the_head(world,
 def test_a_record_that_stays_missing_is_reported_within_a_second(world, monkeypatch):
     run, began_at = world.start({"a": step()}), world.clock.now_ms()
     hide_record(world, monkeypatch, 0, reads=1000)
-    assert "cut off" in world.engine.status(run).why
+    assert "cut off" in world.engine.status(run).why[0]
     assert world.clock.now_ms() - began_at <= 1000
 
 

@@ -9,6 +9,7 @@ import pytest
 from support import tamper
 from support.crashes import Crash, before, crash, unverified
 from support.world import on_sqlite, sleep, step, waits
+from tickseal.durations import duration_ms
 from tickseal.errors import Unavailable
 
 STEPS = {"enter": step(), "nap": sleep("1h", ["enter"]), "leave": step(needs=["nap"])}
@@ -150,7 +151,40 @@ def test_scheduled_runs_queue_for_their_key(world):
     for _ in range(5):
         world.clock.advance("30m")
         world.tick()
-    assert ([run[-7:-3] for run in entered(world)], peak(world)) == (["0030", "0100", "0130"], 1)
+    assert ([run[-7:-3] for run in entered(world)], peak(world)) == (["0030", "0100", "0200"], 1)
+
+
+def test_a_schedule_keeps_one_run_queued_and_counts_the_later_slots_as_missed(world):
+    queue(world, ["a1", "a2"], schedule={"cron": "*/20 * * * *", "input": {"key": "a"}})
+    for _ in range(7):
+        world.tick()
+        world.clock.advance("20m")
+    world.tick()
+    scheduled = [world.engine.status(run.run_id) for run in world.engine.runs().items if "~" in run.run_id]
+    assert [(run.origin["slot"][11:16], run.origin["missed"]) for run in scheduled] == [
+        ("02:20", 5),
+        ("00:20", 0),
+    ]
+
+
+@on_sqlite
+def test_a_scheduled_run_that_is_cancelled_in_the_queue_makes_room_for_the_next_slot(world):
+    queue(world, ["a1"], schedule={"cron": "*/10 * * * *", "input": {"key": "a"}})
+    world.after("10m", "a1")
+    world.engine.cancel("flow~20300101T001000Z")
+    world.tick()
+    assert world.after("10m", "flow~20300101T002000Z").origin["missed"] == 0
+
+
+def test_a_place_taken_under_a_clock_that_was_ahead_keeps_its_turn(world):
+    queue(world, ["a1"])
+    world.tick()
+    world.clock.advance("365d")
+    queue(world, ["a2"])
+    world.clock.sleep_ms(-duration_ms("365d"))
+    queue(world, ["a3"])
+    assert world.settle("a3", "4h", "1h").state == "completed"
+    assert entered(world) == ["a1", "a2", "a3"]
 
 
 def test_a_place_that_is_written_late_does_not_strand_a_new_holder(world):

@@ -1,10 +1,13 @@
 """A schedule starts one run for a slot, whatever happens to the ticks. The clock starts on 1 January 2030."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from support.crashes import Crash, before, crash, unverified
 from support.world import on_sqlite, step
-from tickseal.durations import instant_ms
+from tickseal.durations import duration_ms, instant_ms
+from tickseal.journal.wakeups import WATCHDOG
 
 
 @pytest.fixture(autouse=True)
@@ -121,3 +124,49 @@ def test_publishing_again_mends_a_crash_before_the_schedule_was_saved(world):
         publish(world)
     publish(world)
     assert calls_after(world, "1h") == 1
+
+
+@contextmanager
+def clock_off_by(world, days):
+    right_ms = world.clock.now_ms()
+    world.clock.sleep_ms(days * duration_ms("1d"))
+    yield
+    world.clock.sleep_ms(right_ms - world.clock.now_ms())
+
+
+@pytest.mark.parametrize("by_watchdog", [False, True])
+def test_a_tick_under_a_clock_that_was_ahead_silences_nothing_and_no_slot_starts_twice(world, by_watchdog):
+    publish(world)
+    with clock_off_by(world, 365):
+        world.tick()
+    for duration in ("1h", "1h", "8758h", "1h"):
+        world.clock.advance(duration)
+        if by_watchdog:
+            world.engine.tick_for([WATCHDOG], 100, 60_000)
+        else:
+            world.tick()
+    started = ["20310101T00", "20300101T01", "20300101T02", "20310101T01"]
+    assert [call["run"][4:15] for call in world.calls()] == started
+
+
+@on_sqlite
+def test_a_schedule_goes_on_after_many_ticks_under_a_clock_that_was_ahead(world):
+    publish(world)
+    with clock_off_by(world, 365):
+        early = [calls_after(world, "1h") for _ in range(20)][-1]
+    assert [calls_after(world, duration) - early for duration in (0, "1h", "1h")] == [0, 1, 2]
+
+
+def test_a_schedule_that_was_published_under_a_clock_that_was_ahead_goes_on(world):
+    with clock_off_by(world, 365):
+        publish(world)
+    assert [calls_after(world, duration) for duration in (0, "1h")] == [0, 1]
+
+
+@on_sqlite
+def test_a_tick_under_a_clock_that_was_behind_starts_no_slot_from_before_the_publish(world):
+    world.clock.advance("30m")
+    publish(world)
+    with clock_off_by(world, -365):
+        world.tick()
+    assert [calls_after(world, duration) for duration in ("10m", "20m")] == [0, 1]

@@ -20,6 +20,7 @@ RATES_MAX = {
     "lost wake-up": 0.6,
     "refused wake-up": 0.2,
     "chat outage": 0.4,
+    "chat hang": 0.4,
     "clock skew": 1,
 }
 SKEW_MS_MAX = 1000

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 
+from simulation.faults import DELAY_MS_MAX
 from simulation.handlers import BAIT
 from simulation.programs import APPROVERS
 from simulation.scheduler import require
@@ -23,6 +24,8 @@ class Chat:
 
     def post(self, target, notice, text):
         history = self._history
+        if history.weather.brings("chat hang"):
+            history.scheduler.pause(history.rng.choice([3000, DELAY_MS_MAX]))
         if history.weather.brings("chat outage"):
             raise Unavailable("The chat tool is down.")
         button = Button(notice.request, notice.input, history.scheduler.now)

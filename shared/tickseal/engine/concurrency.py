@@ -2,33 +2,52 @@
 
 A run asks and releases through its outbox, so a crash only repeats either. An asker writes its place before
 it reads the holders, and a releaser writes the holders before it reads the queue: one sees the other.
+Both documents repeat what the runs' logs say, so a damaged one is rebuilt from those.
 """
 
-import json
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 from tickseal.engine.outbox import Delivery
-from tickseal.errors import Corrupt, Unavailable
+from tickseal.errors import Corrupt, NotFound, Unavailable
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.journal.wakeups import Wake
 from tickseal.program.compiled import Program
 from tickseal.run.events import Event
 from tickseal.run.state import RECHECK_MS
 from tickseal.run.turn import Turn
-from tickseal.store.port import Document, DocumentKey, RunKey
+from tickseal.store.documents import Found, read_document, read_documents
+from tickseal.store.port import DocumentKey, HeadFilter, RunKey
 from tickseal.values import Json, canonical, checked, digest
 
 HOLDERS_KIND = "holders"
 QUEUE_KIND = "queue"
 
 
+@dataclass(frozen=True)
+class Holders:
+    holders: list[Annotated[str, Field(pattern="^[^#/]{1,256}$")]]  # the runs' ids
+    # The place of a new holder that may not have been told yet.
+    admitting: Annotated[str, Field(pattern="^([^#/]+/){3}[^#/]{1,256}$")] | None
+
+
 def ticket_for(ledger: Ledger, tenant: str, program: Program, scope: Json) -> Json:
     """A place behind every run that has been started so far, even within one millisecond."""
     value = checked(program.concurrency_key(scope), "The concurrency key")
     key = f"{program.name}/{digest(value)[-32:]}"
-    last = next(ledger.store.documents(tenant, QUEUE_KIND, f"{key}/", reverse=True), None)
+    last = next(_places(ledger, tenant, key, reverse=True), None)
     place = max(ledger.clock.now_ms() * 1000, int(last.key.name.split("/")[2]) + 1 if last else 0)
     return {"key": key, "place": place, "max": program.sealed["concurrency"]["max"]}
+
+
+def queued_runs(ledger: Ledger, tenant: str, key: str, is_wanted: Callable[[str], bool]) -> Iterator[str]:
+    """The live runs that wait for this key, among those whose ids are wanted."""
+    run_ids = (_run_at(place.key.name) for place in _places(ledger, tenant, key))
+    return (run_id for run_id in run_ids if is_wanted(run_id) and _is_live(ledger, RunKey(tenant, run_id)))
 
 
 def take_place(ledger: Ledger, run: RunKey, ticket: Json) -> None:
@@ -58,10 +77,10 @@ def reclaim(ledger: Ledger, note: DocumentKey) -> list[RunKey]:
     _, workflow, *rest = note.name.split("/")
     if len(rest) > 1:
         return _admit_late(ledger, note, f"{workflow}/{rest[0]}", RunKey(note.tenant, rest[1]))
-    places = ledger.store.documents(note.tenant, QUEUE_KIND, f"{workflow}/")
+    places = _places(ledger, note.tenant, workflow)
     keys = sorted({place.key.name.rsplit("/", 2)[0] for place in places})
     woken = [run for key in keys for run in _settle(ledger, note.tenant, key, set())]
-    ledger.store.delete_document(note, 1)
+    ledger.store.delete_document(note, _revision(ledger, note))
     return woken
 
 
@@ -71,19 +90,17 @@ def _note_untold(ledger: Ledger, run: RunKey, key: str) -> None:
         DocumentKey(run.tenant, QUEUE_KIND, f"/{key}/{run.run_id}"),
         ledger.clock.now_ms() + RECHECK_MS,
     )
-    found = ledger.store.document(note)
-    ledger.store.put_document(note, b"{}", found.revision if found else 0, due_at)
+    ledger.store.put_document(note, b"{}", _revision(ledger, note), due_at)
     ledger.wake(Wake(None, due_at))
 
 
 def _admit_late(ledger: Ledger, note: DocumentKey, key: str, run: RunKey) -> list[RunKey]:
     """If the run still cannot be read, its note is renewed, and so outlives the deletion here."""
     woken: list[RunKey] = []
-    if found := ledger.store.document(note):
-        holders = ledger.store.document(DocumentKey(run.tenant, HOLDERS_KIND, key))
-        if holders and run.run_id in json.loads(holders.body)["holders"]:
+    if revision := _revision(ledger, note):
+        if run.run_id in _read_holders(ledger, run.tenant, key)[0].holders:
             _admit(ledger, run, key, woken)
-        ledger.store.delete_document(note, found.revision)
+        ledger.store.delete_document(note, revision)
     return woken
 
 
@@ -97,15 +114,14 @@ def _settle(ledger: Ledger, tenant: str, key: str, gone: set[str]) -> list[RunKe
 def _promote(ledger: Ledger, tenant: str, key: str, gone: set[str], woken: list[RunKey]) -> bool:
     """Make one change to the holders or the queue. True once there is none left to make."""
     store, name = ledger.store, DocumentKey(tenant, HOLDERS_KIND, key)
-    document = store.document(name) or Document(name, 0, canonical({"holders": [], "admitting": None}))
-    stored = json.loads(document.body)
-    holders: list[str] = stored["holders"]
+    stored, revision = _read_holders(ledger, tenant, key)
+    holders = stored.holders
 
     def save(holders: list[str], admitting: str | None = None) -> None:
-        store.put_document(name, canonical({"holders": holders, "admitting": admitting}), document.revision)
+        store.put_document(name, canonical(asdict(Holders(holders, admitting))), revision)
 
     # A new holder is noted until it has been told, so that any caller finishes what a crash cut short.
-    if place := stored["admitting"]:
+    if place := stored.admitting:
         run = RunKey(tenant, _run_at(place))
         if run.run_id not in gone and not _admit(ledger, run, key, woken):
             gone.add(run.run_id)
@@ -113,19 +129,64 @@ def _promote(ledger: Ledger, tenant: str, key: str, gone: set[str], woken: list[
     if place or gone.intersection(holders):
         save([each for each in holders if each not in gone])
         return False
-    first = next(store.documents(tenant, QUEUE_KIND, f"{key}/"), None)
+    first = next(_places(ledger, tenant, key), None)
     if first is None:
         return True
     run_id = _run_at(first.key.name)
     if run_id in holders or run_id in gone:
         store.delete_document(first.key, first.revision)
-    elif len(holders) < int(first.body):
+    elif len(holders) < _holders_max(ledger, first):
         save([*holders, run_id], first.key.name)
     else:
         ended = {each for each in holders if not _is_live(ledger, RunKey(tenant, each))}
         gone |= ended
         return not ended
     return False
+
+
+def _read_holders(ledger: Ledger, tenant: str, key: str) -> tuple[Holders, int]:
+    """With the document's revision. Nobody is admitted on a damaged one, which is first rebuilt."""
+    name = DocumentKey(tenant, HOLDERS_KIND, key)
+    while (found := read_document(ledger.store, name, Holders)).is_damaged:
+        rebuilt = Holders(list(_holders_by_their_logs(ledger, tenant, key)), None)
+        ledger.store.put_document(name, canonical(asdict(rebuilt)), found.revision)
+    return found.value or Holders([], None), found.revision
+
+
+def _holders_by_their_logs(ledger: Ledger, tenant: str, key: str) -> Iterator[str]:
+    workflow = key.partition("/")[0]
+    for head in ledger.store.heads(tenant, HeadFilter(workflow, live=True)):
+        run_id = head.key.run_id
+        try:
+            state = Journal(ledger, head.key).refresh().state
+        except Corrupt:
+            raise Corrupt(
+                f"The list of the runs that hold a key of {workflow} is damaged. It cannot be rebuilt while "
+                f"run {run_id} is unreadable. Restore that run, or give it up: tickseal dismiss {run_id}"
+            ) from None
+        if state.run.started.get("ticket", {}).get("key") == key and not (state.run.queued or state.ended):
+            yield run_id
+
+
+def _holders_max(ledger: Ledger, place: Found[int]) -> int:
+    """How many may hold the key, by the version of the run that has this place."""
+    if place.value and place.value > 0:
+        return place.value
+    try:
+        journal = Journal(ledger, RunKey(place.key.tenant, _run_at(place.key.name))).refresh()
+    except (Corrupt, NotFound):
+        return 1
+    return int(journal.state.run.started["ticket"]["max"])
+
+
+def _places(ledger: Ledger, tenant: str, under: str, *, reverse: bool = False) -> Iterator[Found[int]]:
+    """Of one key, or of all the keys of a workflow, in order."""
+    return read_documents(ledger.store, tenant, QUEUE_KIND, int, f"{under}/", reverse)
+
+
+def _revision(ledger: Ledger, note: DocumentKey) -> int:
+    """A note says all by its name, so its body does not matter."""
+    return read_document(ledger.store, note, dict[str, Json]).revision
 
 
 def _is_live(ledger: Ledger, run: RunKey) -> bool:

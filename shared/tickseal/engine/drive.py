@@ -31,6 +31,10 @@ class Drive:
         self._is_leaving = False
         self._allowance: Allowance
 
+    @property
+    def can_deliver(self) -> bool:
+        return not (self.is_parked or self.failures) and self.outbox.has_work(self.journal.state)
+
     def has_news(self, now: int) -> bool:
         """Whether it has something to record even if it may start nothing."""
         timer_is_due = self.timer_at is not None and self.timer_at <= now
@@ -68,6 +72,8 @@ class Drive:
                 self.journal.set_aside(error("stuck", cause)["message"])
         except Unavailable as outage:
             return outage
+        except Corrupt:  # its head cannot be written either
+            pass
         return Corrupt(cause)
 
     def _reconcile(self) -> None:

@@ -3,11 +3,12 @@
 from collections import Counter, deque
 from collections.abc import Iterable
 
-from tickseal.run.state import RECHECK_MS
 from tickseal.store.port import DocumentKey, Due, RunKey, Store
 
 DUE_AT_ONCE_MAX = 10_000
 RECHECK_EVERY_MS = 2_000
+
+_END_OF_TIME = 2**62
 
 
 class Line:
@@ -46,22 +47,28 @@ class Line:
         if barred_until is not None:
             self._barred[key] = barred_until
 
-    def fill(self, now: int) -> list[DocumentKey]:
-        """Add the runs that are due. Returns the documents that are, such as schedules."""
+    def fill(self, now: int) -> dict[DocumentKey, int]:
+        """Add the runs that are due. Returns the documents that are, such as schedules, and since when."""
         self._barred = {key: until for key, until in self._barred.items() if until > now}
         for key, due_at in self.parked.items():
             if due_at <= now:
                 self.add(key)
         if not self._reads_index:
-            return []
+            return {}
         due = self._store.due(now, DUE_AT_ONCE_MAX)
-        if self._recheck_at is not None and now >= self._recheck_at:
+        if self._recheck_at is not None and has_come(self._recheck_at, now, RECHECK_EVERY_MS):
             self._recheck_at = now + RECHECK_EVERY_MS
-            due += self._store.due(now + RECHECK_MS, DUE_AT_ONCE_MAX, recheck_only=True)
+            # However far off they are due, as the clock that parked them may have been ahead.
+            due += self._store.due(_END_OF_TIME, DUE_AT_ONCE_MAX, recheck_only=True)
         for entry in _by_turns(due):
             if isinstance(entry.key, RunKey):
                 self.add(entry.key)
-        return [entry.key for entry in due if isinstance(entry.key, DocumentKey)]
+        return {entry.key: entry.due_at for entry in due if isinstance(entry.key, DocumentKey)}
+
+
+def has_come(at: int, now: int, wait_ms_max: int) -> bool:
+    """Whether a wait until `at` is over. One that has too long to go began under a clock that was ahead."""
+    return not now < at <= now + wait_ms_max
 
 
 def _by_turns(due: list[Due]) -> list[Due]:

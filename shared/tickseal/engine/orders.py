@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from tickseal.engine.courier import Courier
 from tickseal.engine.deployment import Deployment
 from tickseal.engine.executor import Executor
 from tickseal.engine.outbox import Receiver
@@ -21,6 +22,7 @@ class Machinery:
     deployment: Deployment
     executor: Executor
     gateway: Receiver
+    courier: Courier = field(default_factory=Courier)
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Orders:
     sweeps: bool = False  # after `only`, the runs in the index too
     helpers: Mapping[RunKey, int] = field(default_factory=dict)  # as the runs' wake-ups allow
     rechecks: bool = True  # also look at blocked and leased runs that are not due yet
+    is_watchdog: bool = False  # it is the tick of the 15-minute rule
     observe: Observer | None = None  # told of each record, once it is durable
     should_stop: Callable[[], bool] = bool  # once true, nothing new starts
 

@@ -35,34 +35,42 @@ class Outbox:
         self._receivers = receivers
         self.delivered: dict[int, Json] = {}  # with any answer, and not yet recorded in the log
         self.faults: dict[str, str] = {}  # receivers not to try again in this tick
+        self.at_gateway: list[Event] = []  # on their way there
 
     def has_work(self, state: RunState) -> bool:
         return any(message["to"] not in self.faults for message in state.outbox.values())
 
     def deliver(self, journal: Journal) -> list[RunKey]:
-        """Returns the runs that may now have work."""
-        waiting = (message for message in journal.state.outbox.values() if message["to"] not in self.faults)
+        """Deliver to the receivers in the store. Returns the runs that may now have work."""
         batches: dict[str, list[Event]] = {}
-        for message in nsmallest(MESSAGES_AT_ONCE, waiting, key=lambda message: message["number"]):
+        for message in self._next(journal.state, to_gateway=False):
             batches.setdefault(message["to"], []).append(message)
-        calls = {to: partial(self._send, journal.key, messages) for to, messages in batches.items()}
-        # The gateway may wait for a chat tool, which it must not do inside a shared commit.
-        outcomes = {GATEWAY: calls.pop(GATEWAY)()} if GATEWAY in calls else {}
+        if not batches:
+            return []
+        calls = [partial(attempt, self._receive, journal.key, messages) for messages in batches.values()]
+        outcomes: Sequence[Delivery | str]
         try:
-            outcomes |= zip(calls, self._store.gather(list(calls.values())), strict=True)
+            outcomes = self._store.gather(calls)
         except Unavailable as outage:
             self._recent.clear()
-            outcomes |= dict.fromkeys(calls, str(outage))
-        woken: list[RunKey] = []
-        for to, outcome in outcomes.items():
-            if isinstance(outcome, str):
-                self.faults[to] = outcome
-            else:
-                self.delivered |= {
-                    each["number"]: outcome.answers.get(each["number"]) for each in batches[to]
-                }
-                woken += outcome.woken
-        return woken
+            outcomes = [str(outage)] * len(calls)
+        return [
+            run
+            for messages, outcome in zip(batches.values(), outcomes, strict=True)
+            for run in self._note(messages, outcome)
+        ]
+
+    def take_for_gateway(self, state: RunState) -> list[Event]:
+        """Its next messages, for the caller to send. There are no more until `settle_gateway`."""
+        if self.at_gateway:
+            return []
+        self.at_gateway = self._next(state, to_gateway=True)
+        return self.at_gateway
+
+    def settle_gateway(self, outcome: Delivery | str | None) -> Sequence[RunKey]:
+        """Note how they fared, or with None that nobody knows. Returns the runs that may now have work."""
+        messages, self.at_gateway = self.at_gateway, []
+        return () if outcome is None else self._note(messages, outcome)
 
     def due_at(self, state: RunState, now: int) -> int | None:
         """A failed message is tried again after half its age, which makes a backoff with no state."""
@@ -73,8 +81,33 @@ class Outbox:
         age_ms: int = now - min(message["sent_at"] for message in state.outbox.values())
         return now + min(max(age_ms // 2, RETRY_MS_MIN), RECHECK_MS)
 
-    def _send(self, sender: RunKey, messages: list[Event]) -> Delivery | str:
-        try:
-            return self._receivers[messages[0]["to"].partition(":")[0]](sender, messages) or Delivery()
-        except TicksealError as fault:
-            return str(fault)
+    def _next(self, state: RunState, *, to_gateway: bool) -> list[Event]:
+        waiting = (
+            message
+            for message in state.outbox.values()
+            if (message["to"] == GATEWAY) == to_gateway
+            and message["to"] not in self.faults
+            and message["number"] not in self.delivered
+        )
+        return nsmallest(MESSAGES_AT_ONCE, waiting, key=lambda message: message["number"])
+
+    def _receive(self, sender: RunKey, messages: list[Event]) -> Delivery | None:
+        return self._receivers[messages[0]["to"].partition(":")[0]](sender, messages)
+
+    def _note(self, messages: list[Event], outcome: Delivery | str) -> Sequence[RunKey]:
+        if isinstance(outcome, str):
+            self.faults[messages[0]["to"]] = outcome
+            return ()
+        self.delivered |= {each["number"]: outcome.answers.get(each["number"]) for each in messages}
+        return outcome.woken
+
+
+def attempt(receiver: Receiver, sender: RunKey, messages: list[Event]) -> Delivery | str:
+    """The delivery, or why it failed. Whatever a receiver raises, it only delays these messages."""
+    try:
+        delivery = receiver(sender, messages)
+    except TicksealError as fault:
+        return str(fault)
+    except Exception as fault:
+        return f"It failed with {type(fault).__name__}: {fault}"
+    return delivery if isinstance(delivery, Delivery) else Delivery()

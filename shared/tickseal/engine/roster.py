@@ -70,11 +70,16 @@ class Roster:
                 key = drive.journal.key
                 self._resting[key] = self.active.pop(key)
                 self._line.send_back(key)
-            elif can_start or drive.has_news(now) or not (is_open or drive.flying):
+            elif can_start or drive.has_news(now) or not (is_open or drive.flying or drive.outbox.at_gateway):
                 steps_left, free = steps_left - steps, free - processes
                 portions.append(Portion(drive, steps, processes))
                 drive.last_turn_at = now
         return portions
+
+    @property
+    def lacks_room(self) -> bool:
+        """Whether runs wait in the line because most of this tick's places are taken."""
+        return len(self._line) > 0 and len(self.active) > self._runs_max // 2
 
     def has_use_for_a_round(self, now: int, free: int) -> bool:
         """Whether one could get further with no new result."""

@@ -2,30 +2,40 @@
 
 It goes in rounds. The runs that have something to do each take a turn, and the store makes those turns
 durable together. Only then are their handlers called and their messages delivered.
+
+A result must be recorded before its lease runs out, so nothing slow may come first. The courier makes the
+calls to other services, and the chores that use the store are done in slices, each after a round.
 """
 
 import logging
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
-from tickseal.engine import concurrency, family
+from tickseal.engine import concurrency, due_documents, family
 from tickseal.engine.call import request_for, result_of
-from tickseal.engine.concurrency import QUEUE_KIND, reclaim
+from tickseal.engine.deliveries import Deliveries
 from tickseal.engine.drive import Drive
-from tickseal.engine.line import Line
+from tickseal.engine.held_wakeups import HeldWakeups
+from tickseal.engine.line import Line, has_come
 from tickseal.engine.orders import Machinery, Orders, Outcome
 from tickseal.engine.outbox import Outbox, Receiver
 from tickseal.engine.recent import Recent
 from tickseal.engine.roster import Portion, Roster
-from tickseal.errors import Corrupt, NotFound, TicksealError, Unavailable
+from tickseal.engine.schedules import served_too_far
+from tickseal.errors import Corrupt, NotFound, Unavailable
 from tickseal.journal.wakeups import HELPERS_MAX, Wake
 from tickseal.run.attempts import Job, Result
 from tickseal.run.decide import Allowance, Decision
-from tickseal.run.events import CONCURRENCY, GATEWAY, RUN, error
+from tickseal.run.events import CONCURRENCY, RUN, error
 from tickseal.run.state import RECHECK_MS
 from tickseal.store.port import DocumentKey, RunKey
 
+CHORES_MS_MAX = 500  # at a stretch, while calls are in flight
+GLANCE_MS_MAX = 50  # between looks at the calls, while the tick waits for the courier
 LINGER_MS_MAX = 3
+SCHEDULES_CHECK_EVERY_MS = 60_000
 POLL_PAUSE_MS_MAX = 5_000
 STORE_TRIES = 3
 STORE_PAUSE_MS = 5_000
@@ -39,6 +49,9 @@ class Tick:
         self._orders = orders
         self._store, self._clock = machinery.ledger.store, machinery.ledger.clock
         self._executor = machinery.executor
+        self._courier = machinery.courier
+        self._wakeups = HeldWakeups(machinery.ledger.wakeups, self._clock, self._courier)
+        ledger = self._ledger = replace(machinery.ledger, wakeups=self._wakeups)
         self._ends_at = self._clock.now_ms() + orders.max_ms
         # What a tick of this length can be sure to have left when it reaches its first step.
         self._timeout_ms_max = orders.max_ms - min(orders.max_ms // 10, 2_000)
@@ -54,16 +67,18 @@ class Tick:
         self._helpers = dict(orders.helpers)
         self._woken: set[RunKey] = set()  # parked with a wake-up of their own
         # Apart, so that a delivery that is lost cannot spoil a journal that a drive holds.
-        self._driven, self._told = Recent(machinery.ledger), Recent(machinery.ledger)
+        self._driven, self._told = Recent(ledger), Recent(ledger)
         self._receivers: dict[str, Receiver] = {
-            GATEWAY: machinery.gateway,
-            RUN: partial(family.receive, machinery.ledger, self._told),
-            CONCURRENCY: partial(concurrency.receive, machinery.ledger),
+            RUN: partial(family.receive, ledger, self._told),
+            CONCURRENCY: partial(concurrency.receive, ledger),
         }
         self._flying = 0
+        self._chores: dict[Drive | DocumentKey, Callable[[], None]] = {}  # in order, one for each
         self._poll_at = 0
+        self._check_schedules_at = 0 if reads_index and (orders.rechecks or orders.is_watchdog) else None
         self._outage: Unavailable | None = None
         self._outcome = Outcome(parked=self._line.parked)
+        self._deliveries = Deliveries(machinery, orders, self._ends_at, self._roster, self._outcome)
 
     def run(self) -> Outcome:
         outcome = self._outcome
@@ -73,6 +88,7 @@ class Tick:
             while True:
                 records = outcome.records
                 self._poll(self._clock.now_ms())
+                self._do_chores()
                 self._work()
                 # A stale index may name runs for ever, so look again only after progress.
                 if outcome.records == records or not self._is_open(self._clock.now_ms()):
@@ -80,13 +96,14 @@ class Tick:
         except BaseException:
             self._executor.abort()
             raise
-        if self._outage and not outcome.records:
-            raise self._outage
         now = self._clock.now_ms()
         still_due = {key for key, due_at in outcome.parked.items() if due_at <= now}
         outcome.more = outcome.records > 0 and bool(self._line or still_due)
         if outcome.more and (self._line or still_due - self._woken):
-            self._machinery.ledger.wake(Wake(None, now))
+            self._ledger.wake(Wake(None, now))
+        self._wakeups.finish(self._ends_at - now)
+        if self._outage and not outcome.records:
+            raise self._outage
         return outcome
 
     @property
@@ -105,43 +122,61 @@ class Tick:
         while True:
             now = self._clock.now_ms()
             is_open = self._is_open(now)
-            if now >= self._poll_at and is_open:
-                self._poll(now)
             self._roster.admit(now, is_open=is_open)
-            if not self._roster.active and not self._flying:
+            if not (self._roster.active or self._flying or self._chores or self._deliveries.is_pending):
                 return
             steps_left = self._orders.max_steps - self._outcome.steps if is_open else 0
             portions = self._roster.portions(now, steps_left, self._free, is_open=is_open)
             if portions:
                 self._play(portions, is_leaving=not is_open)
-            if self._flying:
-                self._await_results(now if portions else None)
+            polls = is_open and has_come(self._poll_at, self._clock.now_ms(), POLL_PAUSE_MS_MAX)
+            if polls:
+                self._poll(self._clock.now_ms())
+            may_have_work = bool(portions or polls or self._chores)
+            self._wakeups.dispatch()
+            self._deliveries.dispatch()
+            self._do_chores()
+            self._await(may_have_work, now if portions else None)
 
     def _poll(self, now: int) -> None:
         self._roster.suspect_quiet_runs(now)
         try:
-            for document in self._line.fill(now):
-                if not self._is_open(self._clock.now_ms()):
-                    break
-                if document.kind == QUEUE_KIND:
-                    for run in reclaim(self._machinery.ledger, document):
-                        self._line.add(run)
-                else:
-                    self._fire(document)
+            for key, due_at in (self._misdated_schedules(now) | self._line.fill(now)).items():
+                self._chores[key] = partial(self._serve, key, due_at)
         except Unavailable as outage:
             self._outage = outage
         # Reading a long backlog takes long, and must leave most of the time for working it off.
         took_ms = self._clock.now_ms() - now
         self._poll_at = now + took_ms + max(self._store.poll_ms, min(20 * took_ms, POLL_PAUSE_MS_MAX))
 
-    def _fire(self, schedule: DocumentKey) -> None:
-        from tickseal.engine.schedules import fire
-
+    def _misdated_schedules(self, now: int) -> dict[DocumentKey, int]:
+        check_at = self._check_schedules_at
+        if check_at is None or not has_come(check_at, now, SCHEDULES_CHECK_EVERY_MS):
+            return {}
+        self._check_schedules_at = now + SCHEDULES_CHECK_EVERY_MS
         try:
-            if run := fire(self._machinery.ledger, schedule):
-                self._line.add(run)
-        except TicksealError as fault:
-            self._outcome.note(f"The schedule of {schedule.name} could not start a run. {fault}")
+            return dict.fromkeys(served_too_far(self._ledger), now)
+        except (Corrupt, Unavailable) as fault:
+            self._outcome.note(f"The schedules could not be checked against the clock. {fault}")
+            return {}
+
+    def _do_chores(self) -> None:
+        """All of them, or as many as fit before it is time to look for results."""
+        stop_at = self._clock.now_ms() + CHORES_MS_MAX
+        for key in list(self._chores):
+            self._chores.pop(key)()
+            self._wakeups.dispatch()
+            if self._flying and self._clock.now_ms() >= stop_at:
+                return
+
+    def _serve(self, document: DocumentKey, due_at: int) -> None:
+        if not self._is_open(self._clock.now_ms()):
+            return
+        woken = due_documents.serve(self._ledger, document, due_at)
+        if isinstance(woken, str):
+            self._outcome.note(woken)
+        else:
+            self._roster.wake(woken)
 
     def _new_drive(self, key: RunKey) -> Drive:
         outbox = Outbox(self._store, self._receivers, self._told)
@@ -163,10 +198,8 @@ class Tick:
                 self._act(drive, outcome)
             else:
                 self._recover(drive, outcome)
-        for drive, _, _ in portions:
-            # Last, as a slow receiver must not use up the time of a call that is already leased.
-            if not (drive.is_parked or drive.failures) and drive.outbox.has_work(drive.journal.state):
-                self._deliver(drive)
+            if drive.can_deliver:
+                self._chores[drive] = partial(self._deliveries.deliver, drive)
         if not self._free:
             self._call_for_help()
 
@@ -177,7 +210,7 @@ class Tick:
             if drive.lacks == "processes" and (helpers := self._helpers.get(key, HELPERS_MAX)):
                 self._helpers[key] = 0
                 wakes.append(Wake(key, self._clock.now_ms(), helpers - 1))
-        self._machinery.ledger.wake(*wakes)
+        self._ledger.wake(*wakes)
 
     def _act(self, drive: Drive, decision: Decision) -> None:
         journal = drive.journal
@@ -217,19 +250,21 @@ class Tick:
         drive.flying.add((job.step, job.lease))
         self._flying += 1
 
-    def _deliver(self, drive: Drive) -> None:
-        faults = len(drive.outbox.faults)
-        woken = drive.outbox.deliver(drive.journal) if self._clock.now_ms() < self._ends_at else []
-        for to, fault in list(drive.outbox.faults.items())[faults:]:
-            self._note(drive.journal.key, f"could not reach the {to} and will try again. {fault}")
-        drive.is_stale |= not drive.outbox.delivered  # either way it gets another turn, to be parked
-        self._roster.wake(woken)
-
-    def _await_results(self, round_began_at: int | None) -> None:
-        now = self._clock.now_ms()
-        is_busy = round_began_at is not None and self._roster.has_use_for_a_round(now, self._free)
-        self._collect(0 if is_busy else self._store.poll_ms)
-        if round_began_at is None:
+    def _await(self, may_have_work: bool, round_began_at: int | None) -> None:
+        """Collect the results and deliveries that have come, and wait for one if there is nothing to do."""
+        now, is_delivering = self._clock.now_ms(), self._deliveries.is_pending
+        if not (self._flying or is_delivering):
+            return
+        is_busy = may_have_work and (self._chores or self._roster.has_use_for_a_round(now, self._free))
+        wait_ms = 0 if is_busy else self._store.poll_ms
+        if is_delivering:
+            self._await_courier(min(wait_ms, self._ends_at - now))
+            self._deliveries.collect(is_open=self._is_open(now))
+        elif self._wakeups.is_pending:
+            self._await_courier(wait_ms)
+        else:
+            self._collect(wait_ms)
+        if round_began_at is None or is_delivering:
             return
         # What finishes together shares a round, so a slow store is worth a short wait for the rest.
         until = self._clock.now_ms() + min((now - round_began_at) // 3, LINGER_MS_MAX)
@@ -238,6 +273,19 @@ class Tick:
             self._collect(wait_ms)
             if self._flying == flying:
                 return
+
+    def _await_courier(self, wait_ms: int) -> None:
+        """Calls cannot be waited for at the same time, so look at them in between, ever less often."""
+        flying, waited_ms = self._flying, 0
+        while True:
+            if flying:
+                self._collect(0)
+            if self._flying < flying or waited_ms >= wait_ms:
+                return
+            glance_ms = min(1 + waited_ms // 4, GLANCE_MS_MAX) if flying else wait_ms
+            if self._courier.wait(glance_ms):
+                return
+            waited_ms += glance_ms
 
     def _collect(self, wait_ms: int) -> None:
         for (drive, job), reply in self._executor.collect(wait_ms):

@@ -22,6 +22,8 @@ class Wake(NamedTuple):
     helpers: int = HELPERS_MAX  # how many further ticks may be called in to share the run
 
 
+WATCHDOG = Wake(None, 0)  # what the 15-minute rule asks for
+
 # Takes at most WAKES_AT_ONCE, each with its delay in seconds.
 Waker = Callable[[list[tuple[Wake, int]]], None]
 
@@ -38,7 +40,7 @@ class Wakeups:
         near = [wake for wake in wakes if wake.due_at <= clock.now_ms() + HORIZON_MS]
         for first in range(0, len(near), WAKES_AT_ONCE):
             now = clock.now_ms()
-            if now < self._paused_until:
+            if now < self._paused_until <= now + PAUSE_MS:  # a longer pause is from a clock that was ahead
                 return
             try:
                 self.waker([(wake, _delay_s(wake, now)) for wake in near[first : first + WAKES_AT_ONCE]])

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tickseal.durations import format_instant
-from tickseal.engine.line import DUE_AT_ONCE_MAX
+from tickseal.engine.line import DUE_AT_ONCE_MAX, RECHECK_EVERY_MS, has_come
 from tickseal.engine.orders import Machinery, Observer, Orders, Outcome
 from tickseal.engine.tick import Tick
 from tickseal.errors import Corrupt, InvalidInput, NotFound, Unavailable
 from tickseal.journal.journal import Journal
-from tickseal.journal.wakeups import HORIZON_MS, Wake
+from tickseal.journal.wakeups import HORIZON_MS, WATCHDOG, Wake
 from tickseal.operations.base import Base
 from tickseal.operations.models import TickReport
 from tickseal.run.events import GATEWAY
@@ -20,7 +20,6 @@ from tickseal.store.port import RunKey
 # `run` and `worker` have no deadline to return by, so their ticks can hold any step.
 LONG_TICK = Orders(max_steps=10**9, max_ms=365 * 86_400_000)
 SHORT_WAIT_MS = 60_000
-RECHECK_EVERY_MS = 2_000
 SKEW_MS_MAX = 2_000
 
 
@@ -53,9 +52,8 @@ class Ticks(Base):
             max_ms -= early_ms
         helpers = {wake.key: wake.helpers for wake in wakes if wake.key}
         sweeps = any(wake.key is None for wake in wakes)
-        return self._tick(
-            Orders(max_steps, max_ms, list(helpers), sweeps, helpers, rechecks=False, observe=observe)
-        )
+        orders = Orders(max_steps, max_ms, list(helpers), sweeps, helpers, rechecks=False, observe=observe)
+        return self._tick(replace(orders, is_watchdog=WATCHDOG in wakes))
 
     def send_coming_wakeups(self) -> None:
         """The watchdog's look ahead: one for each run or document that falls due before it fires again."""
@@ -93,7 +91,7 @@ class Ticks(Base):
         """Tick until told to stop, and then let the attempts in flight finish."""
         recheck_at = 0
         while not should_stop():
-            rechecks = self._clock.now_ms() >= recheck_at
+            rechecks = has_come(recheck_at, self._clock.now_ms(), RECHECK_EVERY_MS)
             try:
                 outcome = self._tick(
                     replace(LONG_TICK, rechecks=rechecks, observe=observe, should_stop=should_stop)

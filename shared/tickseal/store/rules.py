@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from tickseal.errors import Corrupt
+from tickseal.run.tables import RUN
 from tickseal.store.port import FORMAT, NO_TIP, Head, RunKey
 
 HEAD_FIELDS = [field.name for field in fields(Head) if field.name != "key"]
@@ -35,6 +36,8 @@ def head_from(key: RunKey, stored: Mapping[str, Any]) -> Head:
         name: stored[name] if type(stored.get(name)) is kind else stand_in
         for name, (kind, stand_in) in _STAND_INS.items()
     }
+    if named["state"] not in RUN:
+        named["state"] = "pending"
     return Head(key, **named)
 
 
