@@ -6,7 +6,10 @@ form, with sorted keys, so two values that differ only in that order count as th
 
 import hashlib
 import json
+import math
+import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -14,10 +17,17 @@ from tickseal.errors import InvalidInput
 from tickseal.slips import json_slip
 
 Json: TypeAlias = Any
+Place: TypeAlias = tuple[str | int, ...]  # the keys and indexes that lead to a part of a value
 
 VALUE_BYTES_MAX = 32 * 2**20
 VALUE_DEPTH_MAX = 64
 
+NOT_FINITE = "holds NaN or infinity. Use null or text instead."
+SURROGATE = "holds a lone surrogate, which is not text. Remove it."
+
+_WORD = re.compile(r"[\w$-]{1,70}")
+_SURROGATES = re.compile(r"[\ud800-\udfff]")
+_DIGITS_MAX = 4300  # Python neither writes nor reads a longer whole number
 _COMPACT: dict[str, Any] = {"separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
 _encode_in_order = json.JSONEncoder(**_COMPACT).encode
 _encode_sorted = json.JSONEncoder(sort_keys=True, **_COMPACT).encode
@@ -45,12 +55,8 @@ def checked(value: Json, what: str) -> bytes:
         data = encoded(value)
     except RecursionError:
         raise too_deep(what) from None
-    except UnicodeEncodeError:
-        raise InvalidInput(f"{what} holds a lone surrogate, which is not text. Remove it.") from None
     except (TypeError, ValueError) as error:
-        raise InvalidInput(
-            f"{what} is not JSON: {error}. Use text, finite numbers, booleans, null, lists and maps."
-        ) from None
+        raise _not_json(value, what, error) from None
     if len(data) > VALUE_BYTES_MAX:
         raise _too_large(what, len(data))
     # Counting brackets is far cheaper than the walk, and settles nearly every value.
@@ -66,7 +72,10 @@ def normalised(value: Json, what: str) -> Json:
     try:
         return json.loads(checked(value, what), object_pairs_hook=_without_repeats)
     except ValueError as error:  # such as 1 beside "1"
-        raise InvalidInput(f"{what} is not JSON: as text, {error}. Use text for every key.") from None
+        place = next((place for place, part in _parts(value) if _has_repeats(part)), ())
+        raise InvalidInput(
+            f"{what} is not JSON: as text, {error} in {at('the map', place)}. Use text for every key."
+        ) from None
 
 
 def parse_json(text: str | bytes, what: str) -> Json:
@@ -85,6 +94,68 @@ def parse_json(text: str | bytes, what: str) -> Json:
         raise InvalidInput(f"{what} is not JSON: {error}. {fix}") from None
     checked(value, what)
     return value
+
+
+def leaves(value: Json) -> Iterator[tuple[Place, Json]]:
+    """Each key, and each part that is no list or map, with its place. A key's place is its member's."""
+    for place, part in _parts(value):
+        if isinstance(part, dict):
+            yield from (((*place, str(key)), key) for key in part)
+        elif not isinstance(part, list | tuple):
+            yield place, part
+
+
+def dotted(path: Sequence[str | int]) -> str:
+    """A path as `steps.pay.needs[0]`."""
+    parts = (f".{key}" if isinstance(key, str) and _WORD.fullmatch(key) else f"[{key!r:.70}]" for key in path)
+    return "".join(parts).removeprefix(".")
+
+
+def at(what: str, place: Place) -> str:
+    """Names a part of a value in a message, as `The input at rows[0].price`."""
+    return f"{what} at {dotted(place)}" if place else what
+
+
+def has_surrogate(text: str) -> bool:
+    return not text.isascii() and _SURROGATES.search(text) is not None
+
+
+def _parts(value: Json) -> Iterator[tuple[Place, Json]]:
+    """The value and all its parts, in order. A list or map that it holds twice is given once."""
+    seen: set[int] = set()
+    waiting: list[tuple[Place, Json]] = [((), value)]
+    while waiting:
+        place, part = waiting.pop()
+        if isinstance(part, dict | list | tuple):
+            if id(part) in seen:
+                continue
+            seen.add(id(part))
+            keys: Any = map(str, part) if isinstance(part, dict) else range(len(part))
+            members = zip(keys, part.values() if isinstance(part, dict) else part, strict=True)
+            waiting += reversed([((*place, key), member) for key, member in members])
+        yield place, part
+
+
+def _not_json(value: Json, what: str, error: Exception) -> InvalidInput:
+    """The error for a value that could not be encoded, with the place of its first fault."""
+    fix = "Use text, finite numbers, booleans, null, lists and maps."
+    for place, leaf in leaves(value):
+        if isinstance(leaf, float) and not math.isfinite(leaf):
+            fault = NOT_FINITE
+        elif isinstance(leaf, str) and has_surrogate(leaf):
+            fault = SURROGATE
+        elif isinstance(leaf, int) and leaf.bit_length() > _DIGITS_MAX and abs(leaf) >= 10**_DIGITS_MAX:
+            fault = f"holds a number of over {_DIGITS_MAX:,} digits. Use text instead."
+        elif not isinstance(leaf, str | int | float | None):
+            fault = f"has the type {type(leaf).__name__}. {fix}"
+        else:
+            continue
+        return InvalidInput(f"{what} is not JSON: {at('the value', place)} {fault}")
+    return InvalidInput(f"{what} is not JSON: {error}. {fix}")
+
+
+def _has_repeats(part: Json) -> bool:
+    return isinstance(part, dict) and len(json.loads(encoded(dict.fromkeys(part)))) < len(part)
 
 
 def _without_repeats(pairs: list[tuple[str, Json]]) -> Json:

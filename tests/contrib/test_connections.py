@@ -56,9 +56,9 @@ def test_an_unusable_connection_blocks_the_run_with_the_fix(
     assert network.connected() == []
 
 
-def test_any_handler_can_have_a_connection_and_its_credential_is_masked(attempt, deploy):
+def test_any_handler_can_have_a_connection_and_its_credential_is_never_stored(attempt, deploy):
     deploy(own_handlers(), options={"region": "eu"})
-    assert attempt("api.look").step.output == {"connection": "[secret] eu"}
+    assert "at connection holds the secret `connection.secret`" in attempt("api.look").step.error.message
 
 
 def test_deduplication_does_not_help_a_handler_that_sends_no_key(attempt, deploy):
@@ -80,7 +80,8 @@ def test_the_credential_is_sent_as_configured_and_never_recorded(
 ):
     deploy(auth=auth)
     server.reply(200, [value])
-    assert attempt("http.get").step.output["body"][0].endswith("[secret]")
+    error = attempt("http.get").step.error
+    assert (error.kind, "at body[0] holds the secret" in error.message) == ("output", True)
     assert server.seen[0].headers[header] == value
     server.reply(401, f"{'x ' * 142}{value}".encode())  # across the cut of the excerpt
     assert attempt("http.get").step.error.message.endswith(("[secret]", " ..."))

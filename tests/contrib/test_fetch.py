@@ -65,7 +65,15 @@ def test_a_listed_private_host_is_allowed_on_its_port_alone(attempt, deploy):
 
 
 @pytest.mark.parametrize(
-    "url", ["ftp://public.test/", "http://a:b@public.test/", "http://[", "http://gone.test/"]
+    "url",
+    [
+        "ftp://public.test/",
+        "http://a:b@public.test/",
+        "http://[",
+        "http://gone.test/",
+        "http://a..test/",
+        "http://public.test\\a/",
+    ],
 )
 def test_a_url_that_leads_nowhere_fails_at_once(attempt, network, url):
     assert attempt("http.fetch", url=url).step.error.kind == "permanent"
@@ -79,3 +87,14 @@ def test_a_dead_page_fails_at_once(attempt, server, replies):
     for reply in replies:
         server.reply(*reply)
     assert attempt("http.fetch", url="http://public.test/").end == "failed"
+
+
+def test_a_page_that_is_not_valid_in_its_charset_is_refused(attempt, server):
+    server.reply(200, "é".encode("latin-1"), {"content-type": "text/html"})
+    assert "not valid text in 'utf-8'" in attempt("http.fetch", url="http://public.test/").step.error.message
+
+
+def test_an_international_name_is_not_sent_to_another_host(attempt, server, network):
+    network.names.update({"xn--fa-hia.test": ["93.184.216.34"], "fass.test": ["93.184.216.35"]})
+    assert attempt("http.fetch", url="http://Faß.test/").step.output["url"] == "http://xn--fa-hia.test/"
+    assert network.connected() == ["93.184.216.34"]

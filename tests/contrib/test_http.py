@@ -1,5 +1,6 @@
 """`http.get` and `http.send` against a scripted server."""
 
+import base64
 import gzip
 import json
 
@@ -118,7 +119,7 @@ def test_half_a_reply_is_no_reply(attempt, server):
     assert attempt("http.get").end == "retry"
 
 
-@pytest.mark.parametrize("text", ["{", "[NaN]", "[1e999]", '"\\ud800"', "[" * 70 + "]" * 70])
+@pytest.mark.parametrize("text", ["{", "[NaN]", "[1e999]", '{"a":1,"a":2}', '"\\ud800"', "[" * 70 + "]" * 70])
 def test_a_write_succeeds_whatever_its_reply_holds(attempt, server, text):
     server.reply(200, text.encode())
     assert attempt("http.send").step.output["body"] == text
@@ -127,3 +128,56 @@ def test_a_write_succeeds_whatever_its_reply_holds(attempt, server, text):
 def test_a_dripping_reply_ends_at_the_timeout(attempt, server):
     server.reply("drip")
     assert attempt("http.get", keys={"timeout": "300ms", "retry": {"attempts": 1}}).step.port == "timeout"
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"),
+    [
+        ("application/pdf", b"%PDF\xe2\xe3\xff"),
+        ("image/png; charset=iso-8859-1", b"\x89PNG"),
+        ("text/csv", "é".encode("latin-1")),
+        ("text/plain; charset=unheard-of", b"abc"),
+        ("application/json", b'"\xff"'),
+    ],
+)
+def test_a_reply_that_is_not_text_arrives_as_base64(attempt, server, kind, data):
+    for handler in ("http.get", "http.send"):
+        server.reply(200, data, {"content-type": kind})
+        assert attempt(handler).step.output["body"] == {"base64": base64.b64encode(data).decode()}
+
+
+def test_a_credential_is_found_in_a_binary_reply(attempt, server):
+    server.reply(200, b"\xffs3cret-credential\xff", {"content-type": "application/zip"})
+    assert "at body.base64 holds the secret" in attempt("http.get").step.error.message
+
+
+def test_text_goes_both_ways_in_its_charset(attempt, server):
+    kind = {"content-type": "text/plain; charset=shift_jis"}
+    server.reply(200, "返事".encode("shift_jis"), kind)
+    assert attempt("http.send", body="質問", headers=kind).step.output["body"] == "返事"
+    assert attempt("http.send", body="😀", headers=kind).step.error.kind == "permanent"
+    assert [request.body for request in server.seen] == ["質問".encode("shift_jis")]
+
+
+@pytest.mark.parametrize(("field", "sent"), [("body", b'{"z":1,"a":2}'), ("form", b"z=1&a=2")])
+def test_maps_keep_their_order_in_requests_and_replies(world, deploy, server, field, sent):
+    server.reply(200, b'{"z": 1, "a": 2}', {"x-z": "1", "x-a": "2"})
+    read, config = "${{ steps.a.output.body }}", {"connection": "api"}
+    send = {"uses": "http.send@1", "needs": "a", "config": config, "with": {field: read, "query": read}}
+    run = world.start({"a": {"uses": "http.get@1", "config": config}, "b": send})
+    assert list(world.ticked(run).steps["a"].output["headers"])[2:] == ["x-z", "x-a"]
+    world.approve(run, "b")
+    world.tick()
+    assert (server.seen[1].path, server.seen[1].body) == ("/v1/?z=1&a=2", sent)
+
+
+def test_headers_that_differ_only_in_case_are_refused(attempt):
+    assert "one name" in attempt("http.get", headers={"X-A": "1", "x-a": "2"}).step.error.message
+
+
+@pytest.mark.parametrize(("status", "outcome"), [(503, "raised"), (409, "raised"), (429, "deferred")])
+def test_a_write_in_doubt_never_claims_that_nothing_happened(world, attempt, deploy, server, status, outcome):
+    deploy(deduplicates=True)
+    server.reply(status, headers={"retry-after": "5"})
+    done = attempt("http.send")
+    assert (done.end, world.engine.attempts(done.run, "s")[0].outcome) == ("retry", outcome)

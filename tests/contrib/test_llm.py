@@ -68,3 +68,43 @@ def test_unreported_usage_is_charged_at_its_most(world, attempt, server, protoco
 def test_a_faulty_schema_is_refused_at_sealing(attempt, schema):
     with pytest.raises(TicksealError, match="no usable JSON Schema"):
         attempt("llm.complete", {"schema": schema}, prompt="Well?")
+
+
+def ended(protocol, reason):
+    reply = said(protocol, "Do not refund unless")
+    if protocol == "openai":
+        reply["choices"][0]["finish_reason"] = reason
+    else:
+        reply["stop_reason"] = reason
+    return reply
+
+
+def test_only_a_finished_reply_succeeds(attempt, server, protocol):
+    ends = dict.fromkeys(("stop_sequence", "eos"), "completed")
+    ends |= dict.fromkeys(("model_length", "content_filter", "pause_turn", "tool_calls", "new"), "failed")
+    ends |= dict.fromkeys((None, "error", "insufficient_system_resource"), "retry")
+    for reason, end in ends.items():
+        server.reply(200, ended(protocol, reason))
+        done = attempt("llm.complete", prompt="Well?")
+        assert done.end == end, reason
+        assert end != "failed" or done.step.error.kind == "output"
+
+
+def test_content_may_be_a_list_of_parts(attempt, deploy, server):
+    deploy(protocol="openai", model="m", prices={"input": 0, "output": 0})
+    parts = [
+        {"type": "thinking", "thinking": []},
+        {"type": "text", "text": "a "},
+        {"type": "text", "text": "b"},
+    ]
+    server.reply(200, said("openai", parts))
+    assert attempt("llm.complete", prompt="Well?").step.output["text"] == "a b"
+    server.reply(200, said("openai", [*parts, {"type": "refusal", "refusal": "No."}]))
+    assert "refused" in attempt("llm.complete", prompt="Well?").step.error.message
+
+
+def test_a_reply_that_cannot_be_read_is_neither_garbled_nor_taken_for_no_work(attempt, server, protocol):
+    server.reply(200, b"not gzip", {"content-encoding": "gzip"})
+    assert attempt("llm.complete", prompt="Well?").step.error.kind == "output"
+    server.reply(200, json.dumps(said(protocol, "é"), ensure_ascii=False).encode("latin-1"))
+    assert attempt("llm.complete", prompt="Well?").end == "retry"

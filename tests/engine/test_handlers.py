@@ -131,7 +131,7 @@ def test_a_secret_reaches_its_handler_and_appears_nowhere(world, capfd, fails):
     if fails:
         assert "GET /?key=[secret] for '[secret]'" in status.error.message
     else:
-        assert status.steps["a"].output == {"value": {"[secret]": ["[secret]"]}, "number": len(SECRET)}
+        assert "at value['[secret]'] holds the secret `key`" in status.error.message
     printed = "".join(capfd.readouterr())
     assert "logged [secret]" in printed
     assert "s3cr3t" not in printed + b"".join(world.engine.audit_export(status.run_id)).decode()

@@ -43,17 +43,29 @@ class Context:
 
     def charge(self, cost: float) -> None:
         """Add to what this run has spent. It counts even if the attempt then raises."""
-        self.cost += _amount(cost, "A cost")
+        self.cost = _amount(self.cost + _amount(cost, "A cost"), "The sum of the costs")
 
 
 class Permanent(Exception):
-    """The step failed, nothing is in doubt, and trying again would not help."""
+    """The step failed, and trying again would not help.
+
+    Nothing is in doubt, unless `may_have_acted` says that the work may be done but has no usable output.
+    """
+
+    may_have_acted = False
+
+    def __init__(self, *args: object, may_have_acted: bool = False) -> None:
+        super().__init__(*args)
+        self.may_have_acted = may_have_acted
 
 
 class RetryAfter(Exception):
-    """Nothing happened. Try again after this many seconds."""
+    """Try again after this many seconds. Nothing happened, unless `may_have_acted` says otherwise."""
 
-    def __init__(self, seconds: float, message: str = "") -> None:
+    may_have_acted = False
+
+    def __init__(self, seconds: float, message: str = "", *, may_have_acted: bool = False) -> None:
+        self.may_have_acted = may_have_acted
         self.seconds = _amount(seconds, "RetryAfter's seconds")
         super().__init__(message or f"The handler asked to be tried again after {seconds:g} s.")
 

@@ -1,12 +1,13 @@
 """JSON requests to a step's connection. The credential goes to URLs below its base URL and nowhere else."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
-from pydantic_core import from_json
+from pydantic_core import to_json
 
 from tickseal import Context, Permanent
 from tickseal.contrib import urls
@@ -66,7 +67,10 @@ def own_headers(ctx: Context, given: Mapping[str, str]) -> dict[str, str]:
             raise Permanent(
                 f"A step may not set the header {name:.70}. Remove it, or set it on the connection."
             )
-    return {name.lower(): value for name, value in given.items()}
+    headers = {name.lower(): value for name, value in given.items()}
+    if len(headers) < len(given):
+        raise Permanent("Two headers have one name but for its case. Give it once, with both values.")
+    return headers
 
 
 def following(url: urls.Url, get: Callable[[urls.Url], Reply]) -> tuple[urls.Url, Reply]:
@@ -82,9 +86,20 @@ def following(url: urls.Url, get: Callable[[urls.Url], Reply]) -> tuple[urls.Url
 
 def parsed_json(text: str) -> Any:
     """Raises ValueError unless it is JSON that a step's output can hold."""
-    value = from_json(text, allow_inf_nan=False)
+    try:
+        value = json.loads(text, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
     if not _fits(value, _DEPTH_MAX):
-        raise ValueError("it is nested too deeply, or a number is too large")
+        raise ValueError("it is nested too deeply, or a number is not finite")
+    to_json(value)  # refuses a lone surrogate
+    return value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs) and any(value[key] != member for key, member in pairs):
+        raise ValueError("a key is repeated with another value")
     return value
 
 

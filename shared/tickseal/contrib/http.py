@@ -1,6 +1,8 @@
 """The handlers `http.get`, `http.send` and `http.fetch`."""
 
+from base64 import b64encode
 from contextlib import suppress
+from email.message import Message
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
 
@@ -90,8 +92,7 @@ def send(args: Send, ctx: Context) -> Response:
         body = _encoded(args.form).encode()
         headers.setdefault("content-type", "application/x-www-form-urlencoded")
     elif args.body is not None:
-        is_json = "json" in headers.setdefault("content-type", "application/json").lower()
-        body = args.body.encode() if isinstance(args.body, str) and not is_json else to_json(args.body)
+        body = _request_body(args.body, headers.setdefault("content-type", "application/json"))
     with judged(ctx, writes=True):
         reply = call(ctx, ctx.config.method, url, headers, body, _timeout_s(ctx))
     return _response(reply, ctx, writes=True)
@@ -114,9 +115,15 @@ def fetch(args: Fetch, ctx: Context) -> Page:
     if reply.status // 100 != 2:
         raise failure(reply, ctx, writes=False)
     kind = reply.headers.get_content_type()
-    if not kind.startswith("text/") and not kind.endswith(("json", "xml", "yaml", "javascript")):
+    if not reply.claims_text:
         raise Permanent(f"The page is {kind!r:.70}, which is not text. Read it with a handler of your own.")
-    return Page(url=str(url), status=reply.status, content_type=kind, text=reply.text)
+    if (text := reply.text) is None:
+        charset = reply.headers.get_content_charset("utf-8")
+        raise Permanent(
+            f"The page is not valid text in {charset!r:.70}, so `text` would be garbled. "
+            "Read it with a handler of your own."
+        )
+    return Page(url=str(url), status=reply.status, content_type=kind, text=text)
 
 
 def _timeout_s(ctx: Context) -> float:
@@ -127,6 +134,18 @@ def _request(args: Get, ctx: Context) -> tuple[urls.Url, dict[str, str]]:
     assert ctx.connection
     headers = own_headers(ctx, args.headers) | {ctx.connection.key_header.lower(): ctx.idempotency_key}
     return urls.below(base_url(ctx), args.path, _encoded(args.query)), headers
+
+
+def _request_body(body: Any, content_type: str) -> bytes:
+    """The body in the charset that its type names."""
+    header = Message()
+    header["content-type"] = content_type
+    charset = header.get_content_charset("utf-8")
+    text = body if isinstance(body, str) and "json" not in content_type.lower() else to_json(body).decode()
+    try:
+        return text.encode(charset)
+    except (LookupError, ValueError):
+        raise Permanent(f"`body` cannot be written in {charset!r:.70}. Name the charset utf-8.") from None
 
 
 def _encoded(fields: Fields) -> str:
@@ -145,10 +164,19 @@ def _encoded(fields: Fields) -> str:
 def _response(reply: Reply, ctx: Context, *, writes: bool) -> Response:
     if reply.status // 100 != 2 and reply.status not in ctx.config.accept:
         raise failure(reply, ctx, writes=writes)
-    body = reply.text or None
-    if body and reply.headers.get_content_type().endswith("json"):
-        with suppress(ValueError):  # the request succeeded, whatever its reply holds
-            body = parsed_json(body)
-    names = {name.lower() for name in reply.headers} - {"set-cookie"}  # a cookie is a credential
+    names = dict.fromkeys(name.lower() for name in reply.headers)
+    names.pop("set-cookie", None)  # a cookie is a credential
     headers = {name: ", ".join(reply.headers.get_all(name, [])) for name in names}
-    return Response(status=reply.status, headers=headers, body=body)
+    return Response(status=reply.status, headers=headers, body=_reply_body(reply))
+
+
+def _reply_body(reply: Reply) -> Any:
+    """Never fails and loses nothing, as the request has succeeded whatever its reply holds."""
+    if not reply.data:
+        return None
+    if (text := reply.text) is None:
+        return {"base64": b64encode(reply.data).decode()}
+    if reply.headers.get_content_type().endswith("json"):
+        with suppress(ValueError):
+            return parsed_json(text)
+    return text or None

@@ -11,8 +11,8 @@ from pydantic_core import to_json
 from tickseal import Context, Permanent, Registry
 from tickseal.contrib import urls
 from tickseal.contrib.calls import Connected, Strict, base_url, call, parsed_json
-from tickseal.contrib.llm_protocols import PROTOCOLS, Protocol
-from tickseal.contrib.outcomes import failure, judged
+from tickseal.contrib.llm_protocols import PROTOCOLS, Answer, Protocol
+from tickseal.contrib.outcomes import GATEWAY_TIMEOUTS, failure, judged
 from tickseal.contrib.wire import NoAnswer
 
 if TYPE_CHECKING:
@@ -22,8 +22,12 @@ registry = Registry()
 
 # A killed attempt reports no cost, so the handler gives up a little before it would be killed.
 _SHARE_OF_TIMEOUT = 0.9
-_GATEWAY_TIMEOUTS = (504, 524)  # the model behind the gateway may have done, and billed, all its work
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+# Why a reply ended, in either protocol and on the servers that copy them.
+_FINISHED = ("stop", "end_turn", "stop_sequence", "eos", "eos_token")
+_CUT = ("length", "model_length", "max_tokens", "model_context_window_exceeded")
+_REFUSED = ("refusal", "content_filter")
+_INTERRUPTED = ("", "error", "abort", "insufficient_system_resource")  # another attempt may finish
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
 
 
@@ -83,18 +87,28 @@ def complete(args: Prompt, ctx: Context) -> Completion:
         raise UnusableReply(
             f"The reply is not in the {options['protocol']} protocol. Check the connection."
         ) from None
-    if answer.is_refused:
-        raise Permanent("The model refused to answer. Change the prompt.")
-    if answer.is_cut:
-        raise Permanent(
-            f"The reply was cut short. Raise max_tokens from {config.max_tokens}, or ask for less."
-        )
+    _check_finished(answer, config.max_tokens)
     if not answer.text:
         raise UnusableReply("The model's reply is empty.")
     value = None if config.reply_schema is None else _checked(answer.text, config.reply_schema)
     return Completion(
         text=answer.text, value=value, input_tokens=input_tokens, output_tokens=output_tokens, cost=ctx.cost
     )
+
+
+def _check_finished(answer: Answer, max_tokens: int) -> None:
+    """Only a reason that is known to mean "finished" passes, as providers keep adding ways to stop early."""
+    if answer.reason in _FINISHED:
+        return
+    if answer.reason in _INTERRUPTED:
+        raise UnusableReply(f"The provider did not finish the reply. Its reason: {answer.reason or 'none'}.")
+    if answer.reason in _REFUSED:
+        message = "The model refused to answer. Change the prompt."
+    elif answer.reason in _CUT:
+        message = f"The reply was cut short. Raise max_tokens from {max_tokens}, or ask for less."
+    else:
+        message = f"The model stopped for the reason {answer.reason!r:.70}, unfinished. Change the prompt."
+    raise Permanent(message, may_have_acted=True)  # it has worked, and has been paid
 
 
 def _instructions(config: Config) -> str:
@@ -117,15 +131,16 @@ def _charged_reply(ctx: Context, protocol: Protocol, body: bytes) -> tuple[str, 
             _charge(ctx, tokens)
             raise
     if reply.status // 100 != 2:
-        if reply.status in _GATEWAY_TIMEOUTS:
+        if reply.status in GATEWAY_TIMEOUTS:
             _charge(ctx, tokens)
         raise failure(reply, ctx, writes=False)
+    text = reply.text or ""
     with suppress(*_MISSHAPEN):
-        reported = protocol.tokens(parsed_json(reply.text)["usage"])
+        reported = protocol.tokens(parsed_json(text)["usage"])
         if all(type(count) is int and 0 <= count < 2**53 for count in reported) and any(reported):
             tokens = reported
     _charge(ctx, tokens)
-    return reply.text, tokens
+    return text, tokens
 
 
 def _charge(ctx: Context, tokens: tuple[int, int]) -> None:

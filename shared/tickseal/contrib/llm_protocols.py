@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 class Answer(NamedTuple):
     text: str
-    is_cut: bool
-    is_refused: bool
+    reason: str  # why the reply ended, in the provider's word, or "" if it gives none
 
 
 class Protocol(NamedTuple):
@@ -16,6 +15,11 @@ class Protocol(NamedTuple):
     request: Callable[[Mapping[str, Any], str, str, int], dict[str, Any]]
     answer: Callable[[Any], Answer]
     tokens: Callable[[Any], tuple[int, int]]  # in and out, from the reply's `usage`
+
+
+def _text_of(parts: Any) -> str:
+    """The text among a reply's parts, without others such as the model's thinking."""
+    return "".join(part["text"] for part in parts if part["type"] == "text")
 
 
 def _openai_request(options: Mapping[str, Any], system: str, prompt: str, max_tokens: int) -> dict[str, Any]:
@@ -29,9 +33,14 @@ def _openai_request(options: Mapping[str, Any], system: str, prompt: str, max_to
 
 def _openai_answer(reply: Any) -> Answer:
     choice = reply["choices"][0]
-    message, reason = choice["message"], choice.get("finish_reason")
-    is_refused = reason == "content_filter" or bool(message.get("refusal"))
-    return Answer((message.get("content") or "").strip(), reason == "length", is_refused)
+    message, reason = choice["message"], choice.get("finish_reason") or ""
+    content = message.get("content") or ""
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if message.get("refusal") or any(part["type"] == "refusal" for part in parts):
+        reason = "refusal"
+    elif choice.get("error") or reply.get("error"):  # a gateway's, beside the part that it had got
+        reason = "error"
+    return Answer(_text_of(parts).strip(), reason)
 
 
 def _openai_tokens(usage: Any) -> tuple[int, int]:
@@ -50,11 +59,7 @@ def _anthropic_request(
 
 
 def _anthropic_answer(reply: Any) -> Answer:
-    text = "".join(block["text"] for block in reply["content"] if block["type"] == "text")
-    reason = reply.get("stop_reason")
-    return Answer(
-        text.strip(), reason in ("max_tokens", "model_context_window_exceeded"), reason == "refusal"
-    )
+    return Answer(_text_of(reply["content"]).strip(), reply.get("stop_reason") or "")
 
 
 def _anthropic_tokens(usage: Any) -> tuple[int, int]:

@@ -9,6 +9,8 @@ from email.utils import parsedate_to_datetime
 from tickseal import Context, Permanent, RetryAfter
 from tickseal.contrib.wire import NotSent, Reply, Unreadable
 
+GATEWAY_TIMEOUTS = (504, 524)  # the service behind the gateway may have done, and billed, all its work
+
 _EXCERPT_CHARS_MAX = 300
 _TURNED_AWAY = (425, 429)
 _MOVED = (301, 307, 308)  # unlike 302 and 303, which often follow a write that succeeded
@@ -26,9 +28,9 @@ def judged(ctx: Context, *, writes: bool) -> Iterator[None]:
     except NotSent as fault:
         raise _nothing_happened(ctx, str(fault), writes) from None
     except Unreadable as fault:
-        if writes:  # it may well have succeeded, so the step must not be recorded as having done nothing
+        if writes:  # a provider that deduplicates may yet give a better reply under the same key
             raise
-        raise Permanent(str(fault)) from None
+        raise Permanent(str(fault), may_have_acted=True) from None
 
 
 def failure(reply: Reply, ctx: Context, *, writes: bool) -> Exception:
@@ -37,12 +39,14 @@ def failure(reply: Reply, ctx: Context, *, writes: bool) -> Exception:
     source = ctx.connection.name if ctx.connection else "The server"
     message = f"{source} answered {status}. {_excerpt(reply, ctx)}".strip()
     deduplicated = writes and ctx.connection is not None and ctx.connection.deduplicates
+    # A provider that deduplicates answers 409 while the first request with this key is still running.
+    is_in_doubt = status < 200 or status >= 500 or status in _GAVE_UP or (status == 409 and deduplicated)
     if wait_s is not None and (status in _TURNED_AWAY or (status >= 400 and (deduplicated or not writes))):
-        return RetryAfter(wait_s, message)
+        may_have_acted = is_in_doubt if writes else status in GATEWAY_TIMEOUTS
+        return RetryAfter(wait_s, message, may_have_acted=may_have_acted)
     if status in _TURNED_AWAY:
         return _nothing_happened(ctx, message, writes)
-    # A provider that deduplicates answers 409 while the first request with this key is still running.
-    if status < 200 or status >= 500 or status in _GAVE_UP or (status == 409 and deduplicated):
+    if is_in_doubt:
         return Unsettled(message)
     if writes and status < 400 and status not in _MOVED:
         return Unsettled(message)
@@ -73,10 +77,10 @@ def _moment(text: str) -> datetime | None:
 
 
 def _excerpt(reply: Reply, ctx: Context) -> str:
-    """A provider's reason. It is cut between words, as half a credential would escape the scrubber."""
+    """A provider's reason. It is cut between words, as half a credential could escape the mask."""
     if ctx.connection is None:
         return ""
-    text = reply.text
+    text = reply.text or reply.data.decode(errors="backslashreplace")
     if ctx.connection.credential:
         text = text.replace(ctx.connection.credential, "[secret]")
     if len(text) > _EXCERPT_CHARS_MAX:

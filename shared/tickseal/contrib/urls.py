@@ -4,12 +4,15 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
+from urllib3.util import parse_url
+
 from tickseal import Permanent
 
 URL_CHARS_MAX = 16_384
 
 _PORTS = {"http": 80, "https": 443}
 _PATH_PUNCTUATION = "/%:@!$&'()*+,;="
+_HOST = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*\.?|\[[0-9a-f:.]+\]")
 _DECODINGS_MAX = 4
 
 
@@ -37,14 +40,16 @@ def parse(text: str, relative_to: Url | None = None) -> Url:
         raise Permanent(f"The URL is longer than {URL_CHARS_MAX:,} characters. Shorten it.")
     try:
         parts = urlsplit(urljoin(str(relative_to), text) if relative_to else text.strip())
-        host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+        # Python's own codec has the old rules for names, which would send faß.de to fass.de.
+        authority = parse_url(f"http://{parts.netloc}")
     except ValueError:
         raise Permanent("The URL has no valid host and port. Write it like https://example.com/.") from None
-    if parts.scheme not in _PORTS or "@" in parts.netloc or not re.fullmatch(r"[a-z0-9_.:-]+", host):
+    host, port = authority.host or "", authority.port
+    if parts.scheme not in _PORTS or "@" in parts.netloc or authority.path or not _HOST.fullmatch(host):
         raise Permanent("The URL must be http or https, with a host and no user, like https://example.com/.")
     return Url(
         parts.scheme,
-        f"[{host}]" if ":" in host else host,
+        host,
         _PORTS[parts.scheme] if port is None else port,
         quote(parts.path or "/", _PATH_PUNCTUATION),
         quote(parts.query, _PATH_PUNCTUATION + "?[]"),

@@ -49,13 +49,21 @@ class Reply(NamedTuple):
     data: bytes
 
     @property
-    def text(self) -> str:
+    def claims_text(self) -> bool:
+        kind = self.headers.get_content_type()
+        return kind.startswith("text/") or kind.endswith(("json", "xml", "yaml", "javascript"))
+
+    @property
+    def text(self) -> str | None:
+        """The body in the charset that it claims, or None if it is not valid text in that."""
+        # Some servers add a charset to every type, and Latin-1 would turn any file into nonsense.
+        charset = self.headers.get_content_charset("utf-8") if self.claims_text else "utf-8"
         try:
-            text = self.data.decode(self.headers.get_content_charset("utf-8"), "replace")
+            text = self.data.decode(charset)
             text.encode()  # some codecs yield lone surrogates, which no store can hold
         except (LookupError, ValueError):
-            text = self.data.decode(errors="replace")
-        return text.removeprefix("\ufeff")
+            return None
+        return text.removeprefix("\ufeff") if self.claims_text else text
 
 
 def exchange(

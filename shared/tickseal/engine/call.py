@@ -1,30 +1,34 @@
-"""One call of a handler, from request bytes to reply bytes. Both are a line of JSON, then a JSON value."""
+"""One call of a handler, from request bytes to reply bytes.
+
+A request is three lines of JSON: a `Request`, the memo and the input. A reply is a line with the outcome,
+port, error, wait and cost, and then the output or the memo.
+"""
 
 import json
 import logging
-import math
-import traceback
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from tickseal.catalog.context import Connection, Context, Pending, Permanent, RetryAfter
-from tickseal.catalog.handler import Handler
 from tickseal.catalog.registry import Registry
 from tickseal.durations import format_duration
+from tickseal.engine.calling import arguments, memos, outputs
+from tickseal.engine.calling.failures import Failure, described, judged
+from tickseal.engine.calling.finder import Finder
+from tickseal.engine.calling.logs import masked_logs
+from tickseal.engine.calling.masks import Masker
+from tickseal.engine.calling.process_state import isolated
+from tickseal.engine.secrets import SECRET_CHARS_MIN
 from tickseal.errors import InvalidInput
 from tickseal.run.attempts import Job, Result
 from tickseal.run.events import error
 from tickseal.run.state import Run
-from tickseal.values import Json, canonical, checked, normalised, too_deep
+from tickseal.values import Json, encoded
 
-if TYPE_CHECKING:
-    from tickseal.engine.scrub import Scrubber
-
-TIMED_OUT = canonical(["timed_out", "", None, 0, 0])
+TIMED_OUT = encoded(["timed_out", "", None, 0, 0])
 
 _log = logging.getLogger("tickseal.handler")
 
@@ -37,22 +41,58 @@ class Access(NamedTuple):
     private_hosts: list[str]
 
 
+class Request(NamedTuple):
+    uses: str
+    idempotency_key: str
+    attempt: int
+    run_id: str
+    step: str
+    tenant: str
+    actor: str
+    config: Json
+    kill_at: int
+    timeout_ms: int
+    secrets: dict[str, str]
+    connection: dict[str, Json] | None  # the fields of a `Connection`
+    private_hosts: list[str]
+
+    def all_secrets(self) -> dict[str, str]:
+        """The secrets by slot, and the connection's credential under a name that no slot can have."""
+        credential = self.connection and self.connection["credential"]
+        return self.secrets | {"connection.secret": credential} if credential else self.secrets
+
+    def masked_texts(self) -> list[str]:
+        """All secrets, and by itself the password of a credential for Basic authentication."""
+        texts = list(self.all_secrets().values())
+        if self.connection and self.connection["headers"].get("authorization", "").startswith("Basic "):
+            password = (self.connection["credential"] or "").partition(":")[2]
+            texts += [password] if len(password) >= SECRET_CHARS_MIN else []
+        return texts
+
+
 def request_for(run: Run, job: Job, access: Access) -> bytes:
-    header = [
-        job.node.uses,
-        job.idempotency_key,
-        job.attempt,
-        run.id,
-        job.step,
-        run.tenant,
-        run.started["actor"],
-        job.node.config,
-        access.secrets,
-        job.kill_at,
-        job.memo,
-        [job.node.timeout_ms or 0, access.connection and vars(access.connection), access.private_hosts],
-    ]
-    return canonical(header) + b"\n" + job.input_data
+    request = Request(
+        uses=job.node.uses,
+        idempotency_key=job.idempotency_key,
+        attempt=job.attempt,
+        run_id=run.id,
+        step=job.step,
+        tenant=run.tenant,
+        actor=run.started["actor"],
+        config=job.node.config,
+        kill_at=job.kill_at,
+        timeout_ms=job.node.timeout_ms or 0,
+        secrets=access.secrets,
+        connection=vars(access.connection) if access.connection else None,
+        private_hosts=access.private_hosts,
+    )
+    return b"\n".join((encoded(request), encoded(job.memo), job.input_data))
+
+
+def parts_of(request: bytes) -> tuple[Request, bytes, bytes]:
+    """A request's first line, its encoded memo and its encoded input."""
+    header, memo_data, input_data = request.split(b"\n", 2)
+    return Request(*json.loads(header.decode())), memo_data, input_data
 
 
 def result_of(job: Job, reply: bytes) -> Result:
@@ -67,126 +107,105 @@ def result_of(job: Job, reply: bytes) -> Result:
 
 
 def failure(outcome: str, kind: str, message: str, after_ms: int = 0, cost: float = 0) -> bytes:
-    return canonical([outcome, "", error(kind, message), after_ms, cost])
+    return encoded([outcome, "", error(kind, message), after_ms, cost])
 
 
-def call(registry: Registry, request: bytes) -> bytes:
-    header, _, input_data = request.partition(b"\n")
-    uses, key, attempt, run_id, step, tenant, actor, config, secrets, kill_at, memo, reach = json.loads(
-        header.decode()
+def call(registry: Registry, request: bytes, on_tasks_left: Callable[[], object] = bool) -> bytes:
+    """`on_tasks_left` is called if the handler returned with async tasks running, which are cancelled."""
+    return isolated(_Attempt(registry, request, on_tasks_left).reply)
+
+
+class _Attempt:
+    def __init__(self, registry: Registry, request: bytes, on_tasks_left: Callable[[], object]) -> None:
+        self._request, self._memo_data, self._input_data = parts_of(request)
+        handler = registry.get(self._request.uses)
+        assert handler is not None, "the lease checked the pin"
+        self._handler = handler
+        self._on_tasks_left = on_tasks_left
+        self._context = _context(self._request)
+        self._secrets = self._request.all_secrets()
+        self._masker = Masker(self._request.masked_texts()) if self._secrets else None
+
+    def reply(self) -> bytes:
+        if self._masker is None:
+            return self._run()
+        with masked_logs(self._masker):
+            return self._run()
+
+    def _run(self) -> bytes:
+        """A broken contract is broken on every attempt, so only the handler's own exceptions are retried."""
+        try:
+            args = self._arguments()
+        except (Permanent, RetryAfter) as fault:  # from a validator, before anything was done
+            return self._failed(judged(fault))
+        except BaseException as fault:
+            return self._refused("input", fault)
+        try:
+            answer = self._answer(args)
+        except BaseException as fault:
+            return self._failed(judged(fault))
+        try:
+            return self._stored(answer)
+        except BaseException as fault:  # even a serialiser's `Permanent`: the handler has done its work
+            return self._refused("output", fault)
+
+    def _arguments(self) -> BaseModel:
+        handler = self._handler
+        if handler.config_model:
+            config_data, what = encoded(self._request.config), f"The config of {handler.uses}"
+            self._context.config = arguments.parsed(handler.config_model, config_data, what)
+        return arguments.parsed(handler.input_model, self._input_data, f"The input of {handler.uses}")
+
+    def _answer(self, args: BaseModel) -> Any:
+        if self._memo_data != b"null":
+            self._context.memo = memos.restored(json.loads(self._memo_data), self._secrets)
+        answer = self._handler.function(args, self._context)
+        if isinstance(answer, BaseModel) or not isinstance(answer, Awaitable):
+            return answer
+        from tickseal.engine.calling.event_loop import awaited  # asyncio is slow to import
+
+        return awaited(answer, self._on_tasks_left)
+
+    def _stored(self, answer: Any) -> bytes:
+        finder, cost = Finder(self._secrets) if self._secrets else None, self._context.cost
+        if isinstance(answer, Pending):
+            header = ["polled", "", None, _wait_ms(answer.after), cost]
+            data = memos.stored(answer.memo, finder, f"The memo of {self._handler.uses}")
+        else:
+            port, data = outputs.port_and_data(self._handler, answer, finder)
+            header = ["succeeded", port, None, 0, cost]
+        return encoded(header) + b"\n" + data
+
+    def _refused(self, kind: str, fault: BaseException) -> bytes:
+        message = described(fault)
+        if not isinstance(fault, InvalidInput):
+            message = f"The {kind} does not fit the contract of {self._handler.uses}. {message}"
+        return self._failed(Failure("refused", kind, message))
+
+    def _failed(self, why: Failure) -> bytes:
+        message = self._masker.text(why.message) if self._masker else why.message
+        return failure(why.outcome, why.kind, message, _wait_ms(why.after_s), self._context.cost)
+
+
+def _context(request: Request) -> Context:
+    return Context(
+        idempotency_key=request.idempotency_key,
+        attempt=request.attempt,
+        run_id=request.run_id,
+        step_id=request.step,
+        tenant=request.tenant,
+        actor=request.actor,
+        config=None,
+        secrets=dict(request.secrets),
+        deadline=datetime.fromtimestamp(request.kill_at / 1000, UTC),
+        memo=None,
+        log=logging.LoggerAdapter(_log, {"run_id": request.run_id, "step_id": request.step}),
+        timeout_s=request.timeout_ms / 1000,
+        connection=Connection(**request.connection) if request.connection else None,
+        private_hosts=request.private_hosts,
     )
-    handler = registry.get(uses)
-    assert handler is not None, "the lease checked the pin"
-    deadline = datetime.fromtimestamp(kill_at / 1000, UTC)
-    log = logging.LoggerAdapter(_log, {"run_id": run_id, "step_id": step})
-    context = Context(key, attempt, run_id, step, tenant, actor, config, secrets, deadline, memo, log)
-    timeout_ms, connection, context.private_hosts = reach
-    context.timeout_s = timeout_ms / 1000
-    context.connection = Connection(**connection) if connection else None
-    hidden = list(secrets.values())
-    if context.connection and context.connection.credential:
-        hidden.append(context.connection.credential)
-    if not hidden:
-        return _attempt(handler, input_data, context, None)
-    from tickseal.engine.scrub import Scrubber
-
-    scrubber = Scrubber(hidden)
-    with scrubber.logs():
-        return _attempt(handler, input_data, context, scrubber)
-
-
-def _attempt(handler: Handler, input_data: bytes, context: Context, scrubber: "Scrubber | None") -> bytes:
-    stage, after_ms = "input", 0
-    try:
-        arguments = handler.input_model.model_validate_json(input_data)
-        model = handler.config_model
-        context.config = model.model_validate_json(canonical(context.config)) if model else None
-        stage = "exception"
-        answer = handler.function(arguments, context)
-        if not isinstance(answer, BaseModel) and isinstance(answer, Awaitable):
-            answer = _awaited(answer)
-        stage = "output"
-        return _reply(handler, answer, context.cost, scrubber)
-    except RetryAfter as fault:
-        outcome, kind, message, after_ms = "deferred", "retry_after", str(fault), _wait_ms(fault.seconds)
-    except Permanent as fault:
-        outcome, kind, message = "refused", "permanent", _described(fault)
-    except BaseException as fault:
-        # A broken contract is broken on every attempt, so only the handler's own exceptions are retried.
-        outcome, kind, message = "raised" if stage == "exception" else "refused", stage, _described(fault)
-        if stage != "exception" and not isinstance(fault, InvalidInput):
-            message = f"The {stage} does not fit the contract of {handler.uses}. {message}"
-    return failure(outcome, kind, scrubber.text(message) if scrubber else message, after_ms, context.cost)
 
 
 def _wait_ms(seconds: float) -> int:
     """Any wait is cut to the step's deadline later, so this bound only keeps the number finite."""
     return round(min(seconds, 1e12) * 1000)
-
-
-def _awaited(answer: Awaitable[Any]) -> Any:
-    import asyncio
-
-    async def wait() -> Any:
-        return await answer
-
-    return asyncio.run(wait())
-
-
-def _reply(handler: Handler, answer: Any, cost: float, scrubber: "Scrubber | None") -> bytes:
-    what = f"The output of {handler.uses}"
-    if isinstance(answer, Pending):
-        header = ["polled", "", None, _wait_ms(answer.after), cost]
-        value = normalised(answer.memo, f"The memo of {handler.uses}")
-    else:
-        port, answer = _port_of(handler, answer)
-        header = ["succeeded", port, None, 0, cost]
-        model = handler.ports[port]
-        # The port's own serialiser, so that a subclass cannot add fields to the contract.
-        try:
-            value = model.__pydantic_serializer__.to_python(
-                answer, mode="json", by_alias=True, warnings="error"
-            )
-        except ValueError as fault:
-            if "depth exceeded" in str(fault):  # pydantic's own bound, which is far above ours
-                raise too_deep(what) from None
-            raise
-    data = checked(scrubber.value(value) if scrubber else value, what)
-    # pydantic writes NaN and infinity as null, which would be a silent change.
-    if b"null" in data and isinstance(answer, BaseModel) and not _is_finite(answer.model_dump()):
-        raise InvalidInput(f"{what} holds NaN or infinity, which JSON cannot. Return None or text instead.")
-    return canonical(header) + b"\n" + data
-
-
-def _port_of(handler: Handler, answer: Any) -> tuple[str, BaseModel]:
-    for kind in type(answer).__mro__:
-        for port, model in handler.ports.items():
-            if model is kind:
-                return port, answer
-    if len(handler.ports) == 1 and (answer is None or isinstance(answer, dict)):
-        [(port, model)] = handler.ports.items()
-        return port, model.model_validate(answer or {})
-    expected = " or ".join(model.__name__ for model in handler.ports.values())
-    raise InvalidInput(f"{handler.uses} returned {type(answer).__name__}. Return {expected}.")
-
-
-def _is_finite(value: Json) -> bool:
-    if isinstance(value, dict):
-        return all(map(_is_finite, value.values()))
-    if isinstance(value, list | tuple | set | frozenset):
-        return all(map(_is_finite, value))
-    return not isinstance(value, float) or math.isfinite(value)
-
-
-def _described(fault: BaseException) -> str:
-    if isinstance(fault, ValidationError):
-        # Without the values: pydantic shortens them, and part of a secret would escape the scrubber.
-        errors = fault.errors(include_input=False)
-        text = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in errors)
-        return f"{fault.title}: {text}"
-    if isinstance(fault, Permanent | InvalidInput):
-        return str(fault)
-    # The formatter, unlike str(), survives an exception whose own __str__ raises.
-    text = "".join(traceback.format_exception_only(fault)).strip()
-    *_, (frame, line) = traceback.walk_tb(fault.__traceback__)
-    return f"{text} ({Path(frame.f_code.co_filename).name}:{line})"

@@ -4,14 +4,21 @@ Forking lets a child share its parent's imports and registry. It needs only pipe
 """
 
 import gc
+import io
 import os
 import signal
 import sys
+import threading
+import time
 import traceback
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+
+from tickseal.engine.inherited import part_from_worker
+
+_IMPORT_WAIT_S_MAX = 1
 
 # A pipe reports that its other end is gone only if no later child has kept a copy of that end.
 _private_ends: "weakref.WeakSet[Connection]" = weakref.WeakSet()
@@ -25,11 +32,17 @@ def _close_private_ends() -> None:
 os.register_at_fork(after_in_child=_close_private_ends)
 
 
+def keep_from_children(end: Connection) -> None:
+    """Have every process that is forked from now on close its copy of this end of a pipe."""
+    _private_ends.add(end)
+
+
 class Child:
     def __init__(self, serve: Callable[[Connection], None]) -> None:
         self.pipe, theirs = Pipe()
-        _private_ends.add(self.pipe)
+        keep_from_children(self.pipe)
         flush_output()
+        _wait_for_imports()
         self.pid = os.fork()
         if self.pid == 0:
             _become_child(serve, theirs)
@@ -85,10 +98,29 @@ def _send(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
+def _wait_for_imports() -> None:
+    """Let other threads finish importing. A child would wait for ever for a module that is half imported."""
+    give_up_at = time.monotonic() + _IMPORT_WAIT_S_MAX
+    while threading.active_count() > 1 and time.monotonic() < give_up_at:
+        others = (top for thread, top in sys._current_frames().items() if thread != threading.get_ident())
+        files = (frame.f_code.co_filename for top in others for frame, _ in traceback.walk_stack(top))
+        if "<frozen importlib._bootstrap>" not in files:
+            return
+        time.sleep(0.001)
+
+
+def _unbuffered(number: int) -> io.TextIOWrapper:
+    """A stream that keeps nothing back for a kill to lose, and whose lock no thread of the parent holds."""
+    raw = io.FileIO(number, "w", closefd=False)
+    return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+
+
 def _become_child(serve: Callable[[Connection], None], pipe: Connection) -> None:
     try:
-        _private_ends.add(pipe)
+        keep_from_children(pipe)
         os.setsid()
+        signal.set_wakeup_fd(-1)  # or the parent's event loop would be told of the child's signals
+        part_from_worker(pipe.fileno())
         gc.freeze()  # a collection would write to, and so copy, every page that is shared with the parent
         with suppress(AttributeError, OSError):  # Linux only: waking a child then does not preempt the tick
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
@@ -96,6 +128,7 @@ def _become_child(serve: Callable[[Connection], None], pipe: Connection) -> None
             signal.signal(number, signal.SIG_DFL)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)  # a handler's prints must not mix with a command's result
+        sys.stdout, sys.stderr = _unbuffered(1), _unbuffered(2)
         serve(pipe)
     except (EOFError, ConnectionError):
         pass

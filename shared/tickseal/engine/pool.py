@@ -3,14 +3,15 @@
 import select
 import signal
 import time
-from functools import cached_property
+from functools import cached_property, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tickseal.catalog.registry import Registry
-from tickseal.engine.call import TIMED_OUT, call, failure
+from tickseal.engine.call import TIMED_OUT, call, failure, parts_of
 from tickseal.engine.children import Child, Reaper, flush_output
+from tickseal.engine.relay import Relay
 from tickseal.engine.workers import WorkerLock
 
 # The parent kills at the deadline. If it is frozen or busy, the kernel does so this much later.
@@ -21,8 +22,39 @@ EAGER_CHILDREN = 2
 SPAWN_AFTER_MS = 2
 
 
+# The first byte of a child's message: whether the process may take another call.
+_REUSABLE, _SPENT = b"+", b"-"
+
+
+class _HandlerProcess(Child):
+    def __init__(self, registry: Registry) -> None:
+        self.relay = Relay()
+        super().__init__(partial(_serve, registry, self.relay))
+        self.relay.writer.close()
+
+
+def _serve(registry: Registry, relay: Relay, pipe: Connection) -> None:
+    # A connection whose background task was cancelled may look open and never answer again,
+    # so a process in which that happened takes no further call.
+    state = _REUSABLE
+
+    def spend() -> None:
+        nonlocal state
+        state = _SPENT
+
+    while True:
+        timeout_ms, secret_count, request = pipe.recv_bytes().split(b" ", 2)
+        if int(secret_count):
+            relay.divert()
+        signal.setitimer(signal.ITIMER_REAL, (int(timeout_ms) + ALARM_SLACK_MS) / 1000)
+        reply = call(registry, request, spend)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        flush_output()
+        pipe.send_bytes(state + reply)
+
+
 class _Call(NamedTuple):
-    child: Child
+    child: _HandlerProcess
     ticket: Any
     kill_at_s: float  # monotonic
 
@@ -33,8 +65,9 @@ class ProcessPool:
         self._registry = registry
         self._locks = locks
         self._handlers = len(registry)
-        self._idle: list[Child] = []
+        self._idle: list[_HandlerProcess] = []
         self._calls: dict[int, _Call] = {}  # by pipe
+        self._relays: dict[int, Relay] = {}  # by pipe, those of the processes that have had a secret
         self._replies: list[tuple[Any, bytes]] = []  # received, and not yet collected
         self._poll = select.poll()
         self._reaper: Reaper | None = None
@@ -57,15 +90,20 @@ class ProcessPool:
         kill_at_s = time.monotonic() + timeout_ms / 1000
         if not self._idle and len(self._calls) >= EAGER_CHILDREN:
             self._receive_ready(SPAWN_AFTER_MS)
+        secrets = parts_of(request)[0].masked_texts()
         while True:
             child = self._idle.pop() if self._idle else self._spawn()
             try:
-                child.pipe.send_bytes(b"%d %b" % (timeout_ms, request))
+                child.pipe.send_bytes(b"%d %d %b" % (timeout_ms, len(secrets), request))
                 break
             except OSError:  # it died while idle, which is no fault of this step
                 self._end(child, thoroughly=False)
         self._calls[child.pipe.fileno()] = _Call(child, ticket, kill_at_s)
         self._poll.register(child.pipe.fileno(), select.POLLIN)
+        if secrets:
+            child.relay.hide(secrets)
+            self._relays[child.relay.reader.fileno()] = child.relay
+            self._poll.register(child.relay.reader.fileno(), select.POLLIN)
 
     def collect(self, wait_ms: int) -> list[tuple[Any, bytes]]:
         next_kill_s = min(running.kill_at_s for running in self._calls.values()) if self._calls else 0
@@ -95,7 +133,21 @@ class ProcessPool:
             vars(self).pop("_lock").release()
 
     def _receive_ready(self, wait_ms: int) -> None:
-        self._replies += [self._receive(self._take(pipe)) for pipe, _ in self._poll.poll(wait_ms)]
+        """Wait up to that long for a reply, and pass on what the handlers write meanwhile."""
+        until_s = time.monotonic() + wait_ms / 1000
+        while ready := [pipe for pipe, _ in self._poll.poll(wait_ms)]:
+            for pipe in ready:
+                if pipe in self._relays and not self._relays[pipe].pass_on():
+                    self._forget_relay(pipe)
+            finished = [self._take(pipe) for pipe in ready if pipe in self._calls]
+            self._replies += map(self._receive, finished)
+            wait_ms = int((until_s - time.monotonic()) * 1000)
+            if finished or wait_ms <= 0:
+                return
+
+    def _forget_relay(self, pipe: int) -> None:
+        if self._relays.pop(pipe, None):
+            self._poll.unregister(pipe)
 
     def _take(self, pipe: int) -> _Call:
         self._poll.unregister(pipe)
@@ -114,17 +166,24 @@ class ProcessPool:
                 else f"exited with code {code}"
             )
             return finished.ticket, failure("crashed", "crash", f"The handler's process {how}.")
-        self._idle.append(finished.child)
-        return finished.ticket, reply
+        finished.child.relay.pass_on()
+        if reply.startswith(_SPENT):
+            self._end(finished.child, thoroughly=False)
+        else:
+            self._idle.append(finished.child)
+        return finished.ticket, reply[1:]
 
-    def _spawn(self) -> Child:
+    def _spawn(self) -> _HandlerProcess:
         self._reaper = self._reaper or Reaper()
-        child = Child(self._serve)
+        child = _HandlerProcess(self._registry)
         self._watch(child)
         return child
 
-    def _end(self, child: Child, *, thoroughly: bool) -> int:
+    def _end(self, child: _HandlerProcess, *, thoroughly: bool) -> int:
         code = child.end(thoroughly=thoroughly)
+        child.relay.pass_on()
+        self._forget_relay(child.relay.reader.fileno())
+        child.relay.reader.close()
         self._watch()
         return code
 
@@ -136,12 +195,3 @@ class ProcessPool:
         if self._reaper:
             children = [*new, *self._idle, *(running.child for running in self._calls.values())]
             self._reaper.watch([child.pid for child in children])
-
-    def _serve(self, pipe: Connection) -> None:
-        while True:
-            timeout_ms, _, request = pipe.recv_bytes().partition(b" ")
-            signal.setitimer(signal.ITIMER_REAL, (int(timeout_ms) + ALARM_SLACK_MS) / 1000)
-            reply = call(self._registry, request)
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            flush_output()
-            pipe.send_bytes(reply)

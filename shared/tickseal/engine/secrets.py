@@ -21,7 +21,7 @@ class Secrets:
     def set(self, tenant: str, reference: str, value: str) -> None:
         if len(value) < SECRET_CHARS_MIN:
             raise InvalidInput(
-                f"A secret needs at least {SECRET_CHARS_MIN} characters, or masking it would garble text. "
+                f"A secret needs at least {SECRET_CHARS_MIN} characters, to be told from other text. "
                 "Give the whole value on standard input."
             )
         checked(value, "The secret")

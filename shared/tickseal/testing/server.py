@@ -18,7 +18,15 @@ class Request(NamedTuple):
         return json.loads(self.body)
 
 
-Service = Callable[[Request], Any]  # gives text, a JSON value, or `(status, either)`
+Service = Callable[[Request], Any]  # gives text, bytes, a JSON value, or `(status, any of those)`
+
+
+def _content(value: Any) -> tuple[str, bytes]:
+    if isinstance(value, bytes):
+        return "application/octet-stream", value
+    if isinstance(value, str):
+        return "text/plain; charset=utf-8", value.encode()
+    return "application/json", json.dumps(value).encode()
 
 
 @contextmanager
@@ -35,10 +43,9 @@ def serving(service: Service, fail: Callable[[BaseException], None]) -> Iterator
                 fail(fault)
                 answer = 500, ""
             status, value = answer if isinstance(answer, tuple) else (200, answer)
-            is_text = isinstance(value, str)
-            data = (value if is_text else json.dumps(value)).encode()
+            kind, data = _content(value)
             self.send_response(status)
-            self.send_header("content-type", "text/plain; charset=utf-8" if is_text else "application/json")
+            self.send_header("content-type", kind)
             self.send_header("content-length", str(len(data)))
             self.end_headers()
             self.wfile.write(data)

@@ -1,6 +1,9 @@
 """Stands in for handlers' functions behind their real contracts, and records every call."""
 
 import math
+from asyncio import CancelledError
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from enum import Enum
@@ -11,7 +14,7 @@ from tickseal.catalog.context import Context, Permanent
 from tickseal.catalog.handler import Handler
 from tickseal.catalog.registry import Registry
 from tickseal.clock import Clock
-from tickseal.engine.call import call, failure
+from tickseal.engine.call import call, failure, parts_of
 from tickseal.errors import InvalidInput, NotFound
 from tickseal.testing.inline import Answer
 
@@ -55,6 +58,7 @@ class Stubs(Registry):
         self._clock = clock
         self._answers: dict[tuple[str, str | None], list[Any]] = {}  # by handler and step
         self._ending = REAL  # of the call in progress
+        self._input_data = b""  # of the call in progress
         self._test_failure: BaseException | None = None
 
     def named(self, name: str) -> list[str]:
@@ -81,6 +85,7 @@ class Stubs(Registry):
 
     def answer(self, request: bytes) -> Answer:
         self._ending, self._test_failure = REAL, None
+        self._input_data = parts_of(request)[2]
         reply = call(self, request)
         if self._test_failure:
             raise self._test_failure
@@ -90,15 +95,29 @@ class Stubs(Registry):
 
     def _stand_in(self, handler: Handler, args: Any, ctx: Context) -> Any:
         at = datetime.fromtimestamp(self._clock.now_ms() / 1000, UTC)
-        given = args.model_dump(mode="json", by_alias=True)
+        # A copy is dumped, as dumping would use up an iterator in the handler's own arguments.
+        given = handler.input_model.model_validate_json(self._input_data).model_dump(
+            mode="json", by_alias=True
+        )
         self.calls.append(
             Call(handler.uses, ctx.run_id, ctx.step_id, given, ctx.attempt, ctx.idempotency_key, at)
         )
+        with self._watched():
+            answer = self._play(handler, self._next(handler.uses, ctx.step_id), args, ctx)
+        return self._awaited(answer) if isinstance(answer, Awaitable) else answer
+
+    async def _awaited(self, answer: Awaitable[Any]) -> Any:
+        with self._watched():
+            return await answer
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        """The engine would take a failed assertion or Ctrl-C for the step's failure, and retry it."""
         try:
-            return self._play(handler, self._next(handler.uses, ctx.step_id), args, ctx)
+            yield
         except BaseException as fault:
-            # The engine would take a failed assertion or Ctrl-C for the step's failure, and retry it.
-            if isinstance(fault, AssertionError) or not isinstance(fault, Exception | SystemExit):
+            is_ordinary = isinstance(fault, Exception | SystemExit | CancelledError)
+            if isinstance(fault, AssertionError) or not is_ordinary:
                 self.fail(fault)
             raise
 

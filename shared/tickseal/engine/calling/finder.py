@@ -1,0 +1,52 @@
+"""Finds a step's secrets in data. Data is never masked, as that would hand on an altered value."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NoReturn
+
+from tickseal.engine.calling.spellings import TELLING_CHARS_MIN, spellings
+from tickseal.errors import InvalidInput
+from tickseal.values import Json, Place, at, encoded, leaves
+
+
+class Finder:
+    def __init__(self, secrets: Mapping[str, str]) -> None:
+        """`secrets` are by name, as `Request.all_secrets` gives them."""
+        self.secrets = secrets
+        self.sources: dict[str, tuple[str, str]] = {}  # by text: the secret's name, and the spelling's
+        for name, secret in secrets.items():
+            for spelling, text in spellings(secret).items():
+                if len(secret) >= TELLING_CHARS_MIN or "inside" not in spelling:
+                    self.sources.setdefault(text, (name, spelling))
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        """Matches any spelling, and that of a short secret only as a whole word."""
+        return re.compile("|".join(map(self._expression, sorted(self.sources, key=len, reverse=True))))
+
+    def may_be_in(self, data: bytes) -> bool:
+        """A quick look at an encoded value, which clears nearly all of them."""
+        return any(encoded(text)[1:-1] in data for text in self.sources)
+
+    def check(self, value: Json, what: str) -> None:
+        """Raises InvalidInput if a key, a text or a number holds a secret."""
+        for place, leaf in leaves(value):
+            if isinstance(leaf, str) and (match := self.pattern.search(leaf)):
+                self._refuse(match[0], what, place)
+            self.check_number(leaf, what, place)
+
+    def check_number(self, leaf: Json, what: str, place: Place) -> None:
+        """A number counts only if all of it is the secret."""
+        if type(leaf) in (int, float) and str(leaf) in self.secrets.values():
+            self._refuse(str(leaf), what, place)
+
+    def _refuse(self, text: str, what: str, place: Place) -> NoReturn:
+        raise InvalidInput(
+            f"{at(what, place)} holds the secret `{self.sources[text][0]}`, so it was not stored. "
+            "Leave it out, or store it as a secret only if it is one."
+        )
+
+    def _expression(self, text: str) -> str:
+        is_short = len(self.secrets[self.sources[text][0]]) < TELLING_CHARS_MIN
+        return rf"(?<!\w){re.escape(text)}(?!\w)" if is_short else re.escape(text)
