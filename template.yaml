@@ -395,6 +395,10 @@ Resources:
                 Condition:
                   ForAllValues:StringLike:
                     dynamodb:LeadingKeys: ["*#doc#disabled"]
+              - Sid: ListRuns  # to rebuild a damaged record of a concurrency key's holders
+                Effect: Allow
+                Action: [dynamodb:Query]
+                Resource: !Sub ${Table.Arn}/index/list
               - Sid: ServeSchedulesAndConcurrencyKeys
                 Effect: Allow
                 Action: [dynamodb:GetItem, dynamodb:Query, dynamodb:PutItem, dynamodb:DeleteItem]
@@ -512,6 +516,10 @@ Resources:
                 Condition:
                   ForAllValues:StringLike:
                     dynamodb:LeadingKeys: ["*#head#*"]
+              - Sid: ListRuns  # to rebuild a damaged list of requests
+                Effect: Allow
+                Action: [dynamodb:Query]
+                Resource: !Sub ${Table.Arn}/index/list
               - Sid: KeepRequests
                 Effect: Allow
                 Action: [dynamodb:GetItem, dynamodb:Query, dynamodb:PutItem, dynamodb:DeleteItem]

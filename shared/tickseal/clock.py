@@ -34,3 +34,8 @@ class ManualClock:
 
     def advance(self, duration: str | float) -> None:
         self.sleep_ms(duration_ms(duration))
+
+
+def has_come(at: int, now: int, wait_ms_max: int) -> bool:
+    """Whether a wait until `at` is over. One that has too long to go began under a clock that was ahead."""
+    return not now < at <= now + wait_ms_max

@@ -1,6 +1,5 @@
 """The `[hooks.NAME]` tables of `tickseal.toml`: what each inbound webhook becomes."""
 
-import re
 from collections.abc import Callable
 from typing import Annotated, Self
 
@@ -8,6 +7,7 @@ from pydantic import AfterValidator, field_validator, model_validator
 
 from tickseal.catalog.names import (
     NAME_RULE,
+    STORED_RUN_ID,
     check_run_id,
     check_tenant,
     is_name,
@@ -43,10 +43,6 @@ def _passing(check: Callable[[str], object]) -> AfterValidator:
 
 
 Tenant = Annotated[str, _passing(check_tenant)]
-
-
-# A signal may also go to a run whose id the engine derived, which has `~` and can be longer.
-STORED_RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@=+~-]{0,255}")
 
 
 def _check_stored_run_id(run_id: str) -> str:

@@ -7,6 +7,7 @@ form, with sorted keys, so two values that differ only in that order count as th
 import hashlib
 import json
 import math
+import pickle
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -76,6 +77,11 @@ def normalised(value: Json, what: str) -> Json:
         raise InvalidInput(
             f"{what} is not JSON: as text, {error} in {at('the map', place)}. Use text for every key."
         ) from None
+
+
+def copied(value: Json) -> Json:
+    """A copy of a stored value that the caller may change. `deepcopy` is far slower."""
+    return pickle.loads(pickle.dumps(value)) if isinstance(value, dict | list) else value
 
 
 def parse_json(text: str | bytes, what: str) -> Json:

@@ -87,7 +87,7 @@ def test_resolving_with_a_retry_asks_again_and_the_old_vote_cannot_be_replayed(w
     for calls in (1, 2):
         world.approve(run, "a", request=world.engine.approvals().items[0].request)
         world.tick()
-        world.engine.resolve(run, "a", "retry")
+        world.engine.resolve(run, "a", "retry", attempt=calls)
         assert (waits(world.ticked(run)), len(world.calls())) == ({"a": "approval"}, calls)
         assert [request.votes for request in world.engine.approvals().items] == [[]]
     tamper.forge(world, run, "gateway", old_vote)

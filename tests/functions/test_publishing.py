@@ -108,3 +108,10 @@ def test_check_deploy_judges_the_connections_that_it_is_given(stack, connected):
     renamed = {"connections": {"invoices": {"url": "http://127.0.0.1/"}}}
     [stranded] = stack.http("publish", "POST", "deployment/check", {"settings": renamed})[1]
     assert "There is no connection billing" in stranded["causes"][0]
+
+
+def test_the_api_advises_no_tick(stack):
+    run = stack.start({"a": step("text.count@1", text="a")})
+    assert stack.http("runs", "GET", f"runs/{run}")[1]["why"] == [
+        "No tick has reached it yet. The stack moves it on."
+    ]

@@ -45,7 +45,9 @@ def test_each_finished_item_is_undone_with_its_own_output(world):
 def test_a_gated_undoing_holds_up_the_older_ones_and_cancel_does_not_stop_it(world):
     run_id = world.start(two_steps_then(failure(), undone_by("t.pay@1", n=5)))
     assert (waits(world.ticked(run_id)), undoings(world)) == ({"b.compensate": "approval"}, [])
-    world.engine.cancel(run_id, compensate=False)
+    with pytest.raises(Conflict, match="already stopping, and compensates"):
+        world.engine.cancel(run_id, compensate=False)
+    world.engine.cancel(run_id)
     world.tick()
     world.approve(run_id, "b.compensate")
     assert (world.ticked(run_id).state, undoings(world)) == ("failed", [("b", 5), ("a", 11)])

@@ -98,7 +98,8 @@ def test_a_cost_limit_that_a_grandchild_reaches_stops_every_ancestor(world, char
     publish(world, "child", {"c": spending(5)})
     publish(world, "middle", {"m": call("child", keys={"optional": True})})
     status = world.run({"a": call("middle", keys={"optional": True})}, limits={"cost": 0.2})
-    assert (status.error.kind, run_states(world, None), len(world.calls())) == ("limit", ["failed"] * 3, 2)
+    assert (status.error.kind, len(world.calls())) == ("limit", 2)
+    assert run_states(world, None) == ["cancelled", "cancelled", "failed"]
 
 
 @on_sqlite

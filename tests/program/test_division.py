@@ -7,6 +7,7 @@ import pytest
 from support.world import on_sqlite, step, value, wait
 from tickseal import TicksealError
 from tickseal.errors import InvalidFile
+from tickseal.journal.versions import Versions
 from tickseal.program.expressions import infer
 from tickseal.settings import load_settings
 
@@ -135,3 +136,36 @@ def test_a_version_that_was_sealed_with_one_keeps_its_seal_and_meaning(world, mo
         world.engine.validate(program)
     with pytest.raises(InvalidFile, match=REFUSED):
         world.engine.publish(program | {"description": "edited"})
+
+
+def test_a_declared_integer_is_one_however_it_arrives(world):
+    counts = {
+        "type": "object",
+        "properties": {"n": {"type": "array", "items": {"anyOf": [INTEGER, {"type": "null"}]}}},
+    }
+    world.engine.publish(
+        {"name": "kid", "input": INPUT, "steps": {"a": step()}, "output": "${{ input.count / 2 }}"}
+    )
+    steps = {
+        "kid": step("core.call@1", keys={"config": {"workflow": "kid"}}, count="${{ input.price }}"),
+        "told": step("core.wait@1", keys={"config": {"signal": "go", "schema": counts}}),
+    }
+    halves = ["input.count / 2", "steps.kid.output", "steps.told.output.payload.n[0] / 2", "input.price"]
+    output = ["${{ " + each + " }}" for each in halves]
+    world.engine.publish({"name": "flow", "input": INPUT, "steps": steps, "output": output})
+    run = world.engine.start("flow", {"count": 7.0, "price": 7.0})
+    world.engine.signal(run, "go", {"n": [7.0, None]})
+    assert json.dumps(world.settle(run).output) == "[3, 3, 3, 7.0]"
+    assert world.engine.audit_verify(run).ok
+
+
+def test_an_earlier_version_takes_an_integer_as_it_was_written(world, monkeypatch):
+    add = Versions.add
+
+    def add_as_earlier(self, tenant, workflow, number, fields):
+        del fields["converts_integers"]
+        return add(self, tenant, workflow, number, fields)
+
+    monkeypatch.setattr(Versions, "add", add_as_earlier)
+    world.engine.publish(flow("input.count / 2"))
+    assert world.settle(world.engine.start("flow", {"count": 7.0, "price": 1})).output == 3.5

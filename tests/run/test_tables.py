@@ -28,7 +28,10 @@ LEGAL = {
         ("pending ready waiting", "cancelled"),
         ("succeeded", "compensated"),
     ],
-    "ATTEMPT": [("none polled deferred raised timed_out crashed expired", "leased"), ("leased", OUTCOMES)],
+    "ATTEMPT": [
+        ("none polled deferred refused raised timed_out crashed expired", "leased"),
+        ("leased", OUTCOMES),
+    ],
 }
 
 
@@ -82,7 +85,7 @@ REFUSED = {
 
 def folded(events):
     flow = sealed(program("a: {uses: shop.get_order@1}", "b: {uses: shop.get_order@1, needs: a}"))
-    state = RunState(Program(flow.document, flow.seal), "default", "r1")
+    state = RunState(Program(flow.document, flow.seal), None, "default", "r1")
     for each in [STARTED, *events]:
         fold.apply(state, each, 0)
     return state

@@ -121,6 +121,7 @@ OPERATIONS = (
     Operation(Engine.signal, "POST", "runs/{run_id}/signals/{name}", "runs"),
     Operation(Engine.cancel, "POST", "runs/{run_id}/cancel", "runs"),
     Operation(Engine.redrive, "POST", "runs/{run_id}/redrive", "runs"),
+    Operation(Engine.plan_redrive, "GET", "runs/{run_id}/redrive", "runs"),
     Operation(Engine.redrive_all, "POST", "bulk/redrive", "runs"),
     Operation(Engine.cancel_all, "POST", "bulk/cancel", "runs"),
     Operation(Engine.dismiss, "POST", "runs/{run_id}/dismiss", "runs"),

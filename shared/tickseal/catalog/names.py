@@ -18,6 +18,7 @@ _REFERENCE = re.compile(r"[A-Za-z0-9_.-]+(/[A-Za-z0-9_.-]+)*")
 _REFERENCE_CHARS_MAX = 256
 # `~` is kept for the ids that the engine derives, so that no caller can take one first.
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@=+-]{0,127}")
+STORED_RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@=+~-]{0,255}")  # given by a caller, or derived
 _WORKFLOW = re.compile(r"(?P<name>[^@]*)(@v?(?P<version>[0-9]{1,9}))?")
 
 

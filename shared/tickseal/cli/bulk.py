@@ -7,15 +7,14 @@ import click
 
 from tickseal.cli.command import limit_option
 from tickseal.cli.invocation import Exit, Invocation
+from tickseal.cli.plans import NAMED_MAX, summary_of
 from tickseal.cli.terminal import Line, Span, table
 from tickseal.cli.views import counted
 
 if TYPE_CHECKING:
     from tickseal.operations.models import Affected
 
-dry_run_option = click.option(
-    "--dry-run", is_flag=True, help="List what the filters match, and change nothing."
-)
+dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 
 
 def _states(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
@@ -43,8 +42,10 @@ def require_run_or_filter(
         raise click.UsageError("A filter is empty. Give it a value, or leave it out.")
     if run is None and not (workflow or state):
         raise click.UsageError(f"Give a run, or a filter such as {example}.")
-    if run is not None and (workflow or state or limit or dry_run):
-        raise click.UsageError("--workflow, --state, --limit and --dry-run go in place of a run.")
+    if run is not None and (workflow or state or limit):
+        raise click.UsageError("--workflow, --state and --limit go in place of a run.")
+    if run is not None and dry_run:
+        raise click.UsageError("--dry-run goes with filters, in place of a run.")
 
 
 def show_affected(call: Invocation, found: "Sequence[Affected]", verb: str, *, dry_run: bool) -> Exit:
@@ -54,10 +55,15 @@ def show_affected(call: Invocation, found: "Sequence[Affected]", verb: str, *, d
     def row(each: "Affected") -> list[str | Span]:
         if each.refusal is not None:
             return [each.run_id, Span("refused", "red"), call.hint(each.refusal)]
-        return [each.run_id, outcome, f"as {each.new_run_id}" if each.new_run_id else ""]
+        plan = f": {summary_of(each.plan)}" if each.plan else ""
+        return [each.run_id, outcome, f"as {each.new_run_id}{plan}" if each.new_run_id else ""]
 
     def lines() -> Iterator[Line]:
         yield from table(list(map(row, found)))
+        for each in found:
+            if each.plan and each.plan.held:
+                names = ", ".join(wait.step for wait in each.plan.held[:NAMED_MAX])
+                yield f"The redrive of {each.run_id} {'would hold' if dry_run else 'will hold'}: {names}"
         total = f"{counted(len(found) - refused, 'run')} {outcome}, {refused:,} refused."
         if dry_run:
             yield f"{total} Nothing was changed."

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, cast
 
 import click
 
 from tickseal.cli.bulk import dry_run_option, filter_options, require_run_or_filter, show_affected
 from tickseal.cli.command import command, limit_option
 from tickseal.cli.invocation import Exit, Invocation
+from tickseal.cli.plans import plan_lines
 from tickseal.cli.reading import json_option, json_value, listed
 from tickseal.cli.terminal import Line
 from tickseal.cli.views import MOVE_ON, listing, run_row
+
+if TYPE_CHECKING:
+    from tickseal.operations.review import Action
 
 
 @command("dead-letters")
@@ -19,7 +23,7 @@ from tickseal.cli.views import MOVE_ON, listing, run_row
 def dead_letters(call: Invocation, limit: int | None) -> None:
     """List the runs that need a person.
 
-    They have failed, cannot be read, or have a step whose outcome is unknown.
+    They have failed, cannot be read, or have a step to resolve.
     """
     found = listed(call.engine().dead_letters, limit)
 
@@ -52,12 +56,16 @@ def redrive(
 
     A new run inherits the finished work. The filters look among the dead letters.
     """
-    require_run_or_filter(run, workflow, state, limit, dry_run, "--state failed")
+    require_run_or_filter(run, workflow, state, limit, dry_run and run is None, "--state failed")
     if state not in (None, "failed"):
         raise click.UsageError("Only a failed run can be redriven. Give --state failed.")
     if run is None:
         found = listed(partial(call.engine().redrive_all, workflow, version, dry_run), limit)
         return show_affected(call, found, "redriven", dry_run=dry_run)
+    if dry_run:
+        plan = call.engine().plan_redrive(run, version)
+        call.show(plan, lambda: plan_lines(plan))
+        return Exit.DONE
     new = call.engine().redrive(run, version)
     text = f"Run {run} is redriven as {new.run_id}, on {new.workflow}@{new.version}."
     advice = MOVE_ON if new.state == "pending" else f"See: tickseal status {new.run_id}"
@@ -77,19 +85,34 @@ def dismiss(call: Invocation, run: str) -> None:
 @click.argument("step")
 @json_option("--output", "It had its effect, and this is its output.")
 @click.option("--port", metavar="PORT", help="With --output, the port that it left by. Default: success.")
-@click.option("--retry", is_flag=True, help="It had no effect. Run it again.")
-@click.option("--fail", is_flag=True, help="Count it as failed.")
+@click.option("--retry", is_flag=True, help="Run it: it had no effect, or its earlier effect does not count.")
+@click.option("--fail", is_flag=True, help="It had no effect. Count it as failed.")
+@click.option("--keep", is_flag=True, help="For a changed step: take the earlier effect's result.")
+@click.option(
+    "--release", is_flag=True, help="For a changed step: run it, and release its handler's orphans."
+)
+@click.option("--effect", metavar="ID", help="With --keep or --output, which earlier effect it takes.")
+@click.option(
+    "--attempt", type=click.IntRange(0, 10**9), metavar="N", help="The attempt that `status` showed."
+)
 def resolve(
-    call: Invocation, run: str, step: str, output: str | None, port: str | None, retry: bool, fail: bool
+    call: Invocation,
+    run: str,
+    step: str,
+    output: str | None,
+    port: str | None,
+    effect: str | None,
+    attempt: int | None,
+    **flags: bool,
 ) -> None:
-    """Say how a step with an unknown outcome went."""
-    if (output is not None) + retry + fail != 1:
-        raise click.UsageError("Give one of --output JSON, --retry and --fail.")
+    """Settle a step whose outcome is unknown, or that has changed."""
+    actions = [name for name, is_given in {**flags, "output": output is not None}.items() if is_given]
+    if len(actions) != 1:
+        raise click.UsageError("Give one of --output JSON, --retry, --fail, --keep and --release.")
     if port is not None and output is None:
         raise click.UsageError("--port goes with --output.")
-    action: Literal["output", "retry", "fail"] = "retry" if retry else "fail" if fail else "output"
     value = json_value(output, "--output")
-    summary = call.engine().resolve(run, step, action, value, port)
+    summary = call.engine().resolve(run, step, cast("Action", actions[0]), value, port, attempt, effect)
     call.show(summary, lambda: [call.hint(f"Step {step} of run {run} is resolved. {MOVE_ON}")])
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tickseal.catalog.context import Connection
 from tickseal.catalog.handler import ConnectionUse
 from tickseal.catalog.registry import Registry
+from tickseal.clock import has_come
 from tickseal.engine.call import Access
 from tickseal.engine.needs import connection_fault, grant_fault, timeout_fault
 from tickseal.engine.secrets import Secrets
@@ -131,7 +132,7 @@ class Deployment:
     def _why_disabled(self, state: RunState) -> str | None:
         key, now = (state.run.tenant, state.program.name), self._ledger.clock.now_ms()
         reasons, until = self._switches.get(key, ({}, 0))
-        if now >= until:
+        if has_come(until, now, SWITCHES_CACHE_MS):
             reasons = read_reasons(self._ledger.store, *key)
             self._switches[key] = reasons, now + SWITCHES_CACHE_MS
         return why_disabled(reasons, key[1], state.run.started["version"]) if reasons else None

@@ -1,18 +1,22 @@
-"""Delivers one run's messages to another: start it, cancel it, or tell it that its child has ended."""
+"""Delivers one run's messages to another: start it, or give it news of its parent or its child."""
 
 from collections.abc import Callable
 from functools import partial
 
 from tickseal.engine.outbox import Delivery
 from tickseal.engine.recent import Recent
-from tickseal.engine.redrive import succeed
+from tickseal.engine.redrive import link
 from tickseal.engine.start import Pin, create, require_enabled
 from tickseal.errors import Conflict, InvalidInput, NotFound
 from tickseal.journal.journal import Journal, Ledger
+from tickseal.run import news, signals
 from tickseal.run.events import Event, error, run_named
+from tickseal.run.inheritance import steps as inheritance
 from tickseal.run.turn import Turn
 from tickseal.store.port import RunKey
-from tickseal.values import Json
+from tickseal.values import Json, value_hash
+
+_STARTS_WITH = ("actor", "starters", "nonce", "share", "redrive_of", "identity")
 
 
 def receive(ledger: Ledger, recent: Recent, sender: RunKey, messages: list[Event]) -> Delivery:
@@ -20,7 +24,7 @@ def receive(ledger: Ledger, recent: Recent, sender: RunKey, messages: list[Event
     key = RunKey(sender.tenant, run_named(messages[0]["to"]))
     starts = [message for message in messages if message["news"] in ("call", "start")]
     others = [message for message in messages if message["news"] not in ("call", "start")]
-    tell = partial(_tell, sender, others)
+    tell = partial(news.take, sender.run_id, others)
     answers = {}
     for message in starts:
         try:
@@ -43,32 +47,37 @@ def _start(ledger: Ledger, sender: RunKey, key: RunKey, message: Event, tell: Ca
     """A cancel that comes with the start is in the first record, so that child never runs a step."""
     journal, pin = Journal(ledger, key), Pin(**message["pin"])
     origin = {"run": sender.run_id, "step": message["step"], "kind": message["news"]}
-    fields: Json = {
-        name: message[name] for name in ("actor", "starters", "nonce", "share") if name in message
-    }
+    fields: Json = {name: message[name] for name in _STARTS_WITH if name in message}
     fields["origin"] = origin
     value = journal.values.get(message["input"])
-    # A child whose start was refused has left nothing to take up.
-    if "redrive_of" in message and ledger.store.head(before := RunKey(key.tenant, message["redrive_of"])):
-        old = Journal(ledger, before, whole=True).refresh()
-        succeed(ledger, old, journal, pin, value, fields, {"origin": origin}, tell)
-        return None
+    earlier = _earlier_child(ledger, key.tenant, message, fields)
+
+    def begin(turn: Turn) -> None:
+        signals.pass_on(turn, turn.values.get(message.get("unread")) or [], sender.run_id)
+        if "inheritance" in message:
+            inheritance.inherit(turn, message["inheritance"], **message["terms"])
+        tell(turn)
+
     if message["news"] == "start" and ledger.store.head(key) is None:
         require_enabled(ledger, key.tenant, pin)
-    is_new = create(ledger, journal, pin, value, fields, tell)
+    is_new = create(ledger, journal, pin, value, fields, begin)
+    if earlier:
+        link(earlier, key.run_id, {"origin": origin})
     if message["news"] == "call":
         return None
     is_ours = is_new or journal.refresh().state.run.started["nonce"] == message["nonce"]
     return {"state": "success" if is_ours else "exists"}
 
 
-def _tell(sender: RunKey, messages: list[Event], turn: Turn) -> None:
-    state = turn.state
-    for message in messages:
-        step = state.steps.get(message["step"])
-        if message["news"] == "cancel" and not (state.ended or state.run.stopping):
-            origin = {"run": sender.run_id, "step": message["step"]}
-            turn.emit("cancel_asked", origin=origin, compensate=message["compensate"])
-        elif message["news"] == "ended" and step is not None and step.awaits(sender.run_id):
-            names = ("step", "state", "output", "error", "steps", "cost", "spent_share", "undo_failed")
-            turn.emit("child_ended", child=sender.run_id, **{name: message[name] for name in names})
+def _earlier_child(ledger: Ledger, tenant: str, message: Event, fields: Json) -> Journal | None:
+    """The child that this one takes up. A message of format 1 gives only its id, so this adds to `fields`."""
+    if "redrive_of" not in message:
+        return None
+    key = RunKey(tenant, message["redrive_of"])
+    if ledger.store.head(key) is None:  # its start was refused
+        del fields["redrive_of"]
+        return None
+    earlier = Journal(ledger, key).refresh()
+    if "inheritance" not in message:
+        fields.update(identity=earlier.state.run.identity, nonce=value_hash(message["to"])[-32:])
+    return earlier

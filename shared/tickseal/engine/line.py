@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterable
 
+from tickseal.clock import has_come
 from tickseal.store.port import DocumentKey, Due, RunKey, Store
 
 DUE_AT_ONCE_MAX = 10_000
@@ -64,11 +65,6 @@ class Line:
             if isinstance(entry.key, RunKey):
                 self.add(entry.key)
         return {entry.key: entry.due_at for entry in due if isinstance(entry.key, DocumentKey)}
-
-
-def has_come(at: int, now: int, wait_ms_max: int) -> bool:
-    """Whether a wait until `at` is over. One that has too long to go began under a clock that was ahead."""
-    return not now < at <= now + wait_ms_max
 
 
 def _by_turns(due: list[Due]) -> list[Due]:

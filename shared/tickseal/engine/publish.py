@@ -38,7 +38,7 @@ def _add_version(ledger: Ledger, tenant: str, sealed: Sealed, text: str, actor: 
             is_stored = True
         number = 1 if latest is None else latest["version"] + 1
         fields = {"seal": sealed.seal, "source": digest(source), "at": ledger.clock.now_ms(), "actor": actor}
-        if versions.add(tenant, sealed.name, number, fields):
+        if versions.add(tenant, sealed.name, number, fields | {"converts_integers": True}):
             return versions.get(tenant, sealed.name, number), True
 
 

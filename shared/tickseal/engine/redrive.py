@@ -1,92 +1,94 @@
 """Starts the one run that takes up a failed run's work, and links the two."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 from tickseal.engine.start import Pin, create, pin_of, require_enabled
 from tickseal.errors import Conflict
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.run.events import signer_of
-from tickseal.run.legacy import legacy_of
-from tickseal.run.state import Run
 from tickseal.run.turn import Turn
 from tickseal.store.port import RunKey
-from tickseal.values import Json, encoded
+from tickseal.values import Json
 
 
-def require_redrivable(run: Run) -> None:
-    if run.parent:
-        raise Conflict(
-            f"Run {run.id} is a child, and is redriven with its parent: tickseal redrive {run.parent}"
-        )
-    if run.state != "failed":
-        raise Conflict(
-            f"Run {run.id} is {run.state}. Only a failed run can be redriven. See: tickseal status {run.id}"
-        )
-    if run.undo_error or run.child_undo_failed:
-        raise Conflict(
-            f"A compensation of run {run.id} failed, so what it has done is in doubt. "
-            f"Put that right by hand, start a new run, and then: tickseal dismiss {run.id}"
-        )
+class Redrive(NamedTuple):
+    """A redrive that may be made, or has been."""
+
+    old: Journal
+    key: RunKey
+    pin: Pin
 
 
-def redrive(ledger: Ledger, key: RunKey, number: int | None, actor: str, *, dry_run: bool = False) -> Journal:
-    """The new run. Asking again gives the same one, and makes good a link that a crash left out."""
-    old = Journal(ledger, key, whole=True).refresh()
+def prepare(ledger: Ledger, key: RunKey, number: int | None) -> Redrive:
+    """Refuses a run that cannot be redriven on that version, and changes nothing."""
+    old = Journal(ledger, key).refresh()
+    _require_redrivable(ledger, old)
     run = old.state.run
-    require_redrivable(run)
-    count = run.started.get("redrives", 0) + 1
-    new = Journal(ledger, RunKey(key.tenant, f"{run.identity['id']}~r{count}"))
-    pin = pin_of(
-        ledger, key.tenant, run.started["workflow"], run.started["version"] if number is None else number
-    )
-    if run.redriven_as is None:
+    new = RunKey(key.tenant, f"{run.identity['id']}~r{run.started.get('redrives', 0) + 1}")
+    made = ledger.store.head(new)
+    if made and number not in (None, made.version):
+        raise Conflict(f"Run {run.id} is already redriven as {new.run_id}, on version {made.version}.")
+    version = made.version if made else run.started["version"] if number is None else number
+    pin = pin_of(ledger, key.tenant, run.started["workflow"], version)
+    if not made:
         require_enabled(ledger, key.tenant, pin)
-        if dry_run:
-            return new
+    return Redrive(old, new, pin)
+
+
+def redrive(ledger: Ledger, key: RunKey, number: int | None, actor: str) -> Journal:
+    """The new run. Asking again gives the same one, and makes good a link that a crash left out."""
+    old, new_key, pin = prepare(ledger, key, number)
+    run, new = old.state.run, Journal(ledger, new_key)
+    if run.redriven_as is None:
         fields = {
             "actor": run.started["actor"],
             "starters": sorted({*run.starters, actor}),
-            "redrives": count,
+            "redrives": run.started.get("redrives", 0) + 1,
+            "redrive_of": run.id,
+            "identity": run.identity,  # so that an input made from `run.id` is unchanged
         }
-        succeed(ledger, old, new, pin, old.values.get(run.started["input"]), fields, {"actor": actor})
-    version = new.refresh().state.run.started["version"]
-    if number not in (None, version):
-        raise Conflict(f"Run {run.id} is already redriven as {new.key.run_id}, on version {version}.")
-    return new
+        is_new = create(ledger, new, pin, old.values.get(run.started["input"]), fields)
+        link(old, new_key.run_id, {"actor": actor})
+        if not is_new:
+            prepare(ledger, key, number)  # someone else was first, perhaps with another version
+    return new.refresh()
 
 
-def succeed(
-    ledger: Ledger,
-    old: Journal,
-    new: Journal,
-    pin: Pin,
-    value: Json,
-    fields: Json,
-    by: Json,
-    then: Callable[[Turn], object] = bool,
-) -> None:
-    """Create `new` with what `old` leaves it. `by` is the actor, or the origin of a child."""
-    state, run = old.state, old.state.run
-    program = ledger.versions.program(new.key.tenant, *pin)
-    legacy = legacy_of(Turn(state, old.values, ledger.clock.now_ms()), program)
-    inherited = {
-        "redrive_of": run.id,
-        "nonce": run.started["nonce"],
-        "identity": run.identity,  # so that an input made from `run.id` is unchanged
-        "legacy": new.values.put_encoded(encoded(legacy.steps)),
-        "generations": legacy.generations,
-        "signal_ids": sorted(state.signal_ids),
-    }
+def link(old: Journal, new_id: str, by: Json) -> None:
+    """Point a run to the one that takes it up. `by` is the actor, or a child's origin."""
 
-    def pass_on_signals(turn: Turn) -> None:
-        for name, unread in sorted(state.signals.items()):
-            for payload in unread:
-                turn.emit("signalled", name=name, payload=payload, **{"actor": run.started["actor"], **by})
-        then(turn)
+    def add_link(turn: Turn) -> None:
+        if turn.state.ended and turn.state.run.redriven_as is None:
+            turn.emit("redriven", to=new_id, **by)
 
-    def link(turn: Turn) -> None:
-        if turn.state.run.redriven_as is None:
-            turn.emit("redriven", to=new.key.run_id, **by)
+    old.update(signer_of({"type": "redriven", **by}), add_link)
 
-    create(ledger, new, pin, value, fields | inherited, pass_on_signals)
-    old.update(signer_of({"type": "redriven", **by}), link)
+
+def _why_not_redrivable(journal: Journal) -> str | None:
+    """For a run that is no child."""
+    run = journal.state.run
+    if run.state != "failed":
+        return (
+            f"Run {run.id} is {run.state}. Only a failed run can be redriven. See: tickseal status {run.id}"
+        )
+    if run.undo_error or run.child_undo_failed:
+        return (
+            f"A compensation of run {run.id} failed, so what it has done is in doubt. "
+            f"Put that right by hand, start a new run, and then: tickseal dismiss {run.id}"
+        )
+    return None
+
+
+def _require_redrivable(ledger: Ledger, journal: Journal) -> None:
+    top = journal
+    while parent := top.state.run.parent:
+        top = Journal(ledger, RunKey(journal.key.tenant, parent)).refresh()
+    if top is not journal:
+        while later := top.state.run.redriven_as:
+            top = Journal(ledger, RunKey(journal.key.tenant, later)).refresh()
+        advice = _why_not_redrivable(top) or f"Type: tickseal redrive {top.key.run_id}"
+        raise Conflict(
+            f"Run {journal.key.run_id} is a child, and is redriven only with the run at its top. {advice}"
+        )
+    if refusal := _why_not_redrivable(journal):
+        raise Conflict(refusal)

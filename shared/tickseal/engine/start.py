@@ -82,7 +82,7 @@ def create(
 
 
 def _input_for(program: Program, value: Json) -> Json:
-    return accepted(program.sealed["input"], value, _WHAT)
+    return accepted(program.sealed["input"], value, _WHAT, program.converts_integers)
 
 
 def _require_same(journal: Journal, workflow: str, number: int | None, value: Json) -> None:

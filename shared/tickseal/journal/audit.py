@@ -176,7 +176,11 @@ class _RunReader:
             raise Corrupt(f"Run {state.run.id} is not the child that step {sent['step']} of {parent} called.")
         with suppress(InvalidInput):
             if digest(text.encode()) == sent["input"]["hash"]:
-                with_defaults = accepted(state.program.sealed["input"], json.loads(text), "The input")
+                schema, converts = (
+                    state.program.sealed["input"],
+                    "converts_integers" in self._header["version"],
+                )
+                with_defaults = accepted(schema, json.loads(text), "The input", converts)
                 if value_hash(with_defaults) == started["input"]["hash"]:
                     return
         raise Corrupt(f"The child {state.run.id} does not have the input that its parent sent.")

@@ -5,24 +5,21 @@ A record's body is JSON. Its hash covers the body and the signature, and stands 
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tickseal.errors import Corrupt
 from tickseal.journal.keys import PublicKeys, Signer
-from tickseal.program.compiled import Program
 from tickseal.run import fold
 from tickseal.run.events import Event, blobs_of, signer_of
 from tickseal.run.refs import Ref, Values, blob_name
-from tickseal.run.state import SNAPSHOT_FORMAT, RunState
+from tickseal.run.state import SNAPSHOT_FORMAT, Programs, RunState
 from tickseal.store.port import Record, RunKey
 from tickseal.values import Json, digest, encoded
 
 LOG_FORMAT = 2  # of records and exports
 EVENTS_INLINE_BYTES_MAX = 64 * 1024
 TAIL_BYTES_MIN = 64 * 1024
-
-Programs = Callable[[str, str, int, str], Program]  # tenant, workflow, version, seal
 
 
 def hash_of(record: Record) -> str:
@@ -84,7 +81,7 @@ class Chain:
 
     def begin(self, started: Event) -> None:
         program = self._programs(self.key.tenant, started["workflow"], started["version"], started["seal"])
-        self.state = RunState(program, *self.key, archive=self._archive)
+        self.state = RunState(program, self._programs, *self.key, archive=self._archive)
 
     def next_link(self, events: list[Event], at: int, signer: Signer) -> Link:
         body = {

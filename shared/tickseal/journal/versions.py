@@ -97,11 +97,12 @@ class Versions:
     def _program(self, tenant: str, workflow: str, number: int, seal: str) -> Program:
         """The program that a run is pinned to."""
         try:
-            published = self.get(tenant, workflow, number)["seal"]
+            version = self.get(tenant, workflow, number)
         except NotFound:
-            published = None
-        if published != seal:
+            version = {}
+        if version.get("seal") != seal:
             raise Corrupt(
                 f"The run is pinned to the seal {seal}, which is not published as {workflow}@{number}."
             )
-        return Program(json.loads(read_blob(self._store, tenant, seal)), seal)
+        sealed = json.loads(read_blob(self._store, tenant, seal))
+        return Program(sealed, seal, "converts_integers" in version)

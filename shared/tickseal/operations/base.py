@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Self, TypeVar
 
-from tickseal.catalog.names import check_tenant
+from tickseal.catalog.names import STORED_RUN_ID, check_tenant
 from tickseal.catalog.registry import Registry
 from tickseal.clock import Clock
 from tickseal.engine.secrets import Secrets
@@ -28,10 +28,10 @@ from tickseal.values import checked
 
 T = TypeVar("T")
 
-_STORED_RUN_ID = re.compile(r"[A-Za-z0-9_.:@=+~-]{1,256}")
-
 
 class Base:
+    stack_tick_ms: int | None = None  # how long a tick lasts, if a stack's ticks run the steps
+
     def __init__(
         self,
         store: Store,
@@ -79,7 +79,7 @@ class Base:
         self._policy_mark.require()
 
     def _key(self, run_id: str) -> RunKey:
-        if not _STORED_RUN_ID.fullmatch(run_id):
+        if not STORED_RUN_ID.fullmatch(run_id):
             raise NotFound(f"There is no run {run_id!r:.200}. List the runs with: tickseal runs")
         return RunKey(self.tenant, run_id)
 
@@ -107,7 +107,7 @@ def cursor_number(cursor: str) -> int:
 def cursor_run(cursor: str) -> tuple[int, str]:
     """The start time and id of the last run on a page."""
     started_at, _, run_id = cursor.partition(",")
-    return cursor_number(started_at), _cursor(run_id, _STORED_RUN_ID)
+    return cursor_number(started_at), _cursor(run_id, STORED_RUN_ID)
 
 
 def _cursor(text: str, pattern: str | re.Pattern[str]) -> str:

@@ -46,8 +46,6 @@ def text_of(given: Given) -> tuple[str, str]:
 
 
 class Definitions(Base):
-    stack_tick_ms: int | None = None  # how long a tick lasts, if a stack's ticks run the steps
-
     def validate(self, program: Given) -> Validated:
         return self.validate_text(*text_of(program))
 

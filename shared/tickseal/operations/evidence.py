@@ -29,7 +29,7 @@ def _note(found: list[ApprovalEvidence], verified: Verified, event: Event) -> No
     state, body = verified.chain.state, verified.link.body
     at = format_instant(body["at"])
     if event["type"] == "step_waiting" and "request" in event:
-        node = state.program.node_of(event["step"])
+        node = state.node_named(event["step"])
         found.append(
             ApprovalEvidence(
                 request=event["request"]["id"],

@@ -8,9 +8,10 @@ import logging
 from collections.abc import Mapping
 from typing import Literal
 
+from tickseal.catalog.names import STORED_RUN_ID
 from tickseal.errors import Conflict, Forbidden, InvalidInput, NotFound, Unavailable
 from tickseal.gateway.chat.standard_webhooks import verify
-from tickseal.hook_settings import STORED_RUN_ID, Hook
+from tickseal.hook_settings import Hook
 from tickseal.operations.models import Model
 from tickseal.operations.runs import Runs
 from tickseal.program.expressions import ExpressionError, compile_template

@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 T = TypeVar("T")
 
@@ -67,9 +67,45 @@ class Failure(Model):
     step: str | None = None
 
 
+class Effect(Model):
+    """Something that an earlier run of a lineage did, or may have done."""
+
+    id: str
+    run_id: str
+    step: str
+    uses: str
+    config: Any
+    input: Any
+    in_doubt: bool
+
+
+class Change(Model):
+    """Why a step waits as `changed`."""
+
+    cause: Literal["differs", "follows_compensated", "started", "same_input", "orphan"]
+    effects: list[Effect]  # the first few that hold it up
+    # What the step would do now. A dry run leaves these out.
+    uses: str | None = None
+    config: Any = None
+    input: Any = None
+
+
 class Wait(Model):
     step: str
     reason: str
+    # Only a step that waits to be resolved has these.
+    attempt: int | None = Field(default=None, exclude_if=lambda value: value is None)
+    change: Change | None = Field(default=None, exclude_if=lambda value: value is None)
+
+
+class RedrivePlan(Model):
+    """What a redrive would do. A child's step is `CALL:STEP`, and one in a loop's round `LOOP#0:STEP`."""
+
+    inherited: list[str]
+    runs: list[str]
+    held: list[Wait]
+    unknown: list[str]  # their inputs come from steps that must run first
+    unclaimed: list[Effect]
 
 
 class StepExecution(Model):
@@ -112,6 +148,8 @@ class WorkflowRun(Model):
     origin: dict[str, Any] | None = None  # the run and step, or the schedule's slot, that started it
     redrive_of: str | None = None
     redriven_as: str | None = None
+    unclaimed: list[Effect] = []  # of a redrive that is over: earlier effects that no step took up
+    uncompensated: list[str] = []  # work that may have happened, and that it could not undo
     started_at: str
 
 
@@ -127,6 +165,7 @@ class RunSummary(Model):
 class Affected(Model):
     run_id: str
     new_run_id: str | None = None  # of its redrive
+    plan: RedrivePlan | None = None
     refusal: str | None = None
 
 

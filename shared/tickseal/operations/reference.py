@@ -10,10 +10,9 @@ from tickseal.catalog.names import split_workflow
 from tickseal.errors import InvalidInput
 from tickseal.operations.definitions import Definitions
 from tickseal.operations.models import Model
-from tickseal.operations.status import own
 from tickseal.program.changes import step_changes, top_level_changes
 from tickseal.store.port import HeadFilter
-from tickseal.values import Json
+from tickseal.values import Json, copied
 
 
 class StepType(Model):
@@ -70,11 +69,11 @@ class Reference(Definitions):
 
     def program(self, workflow: str) -> dict[str, Any]:
         """The sealed document of `NAME@VERSION`, by default the latest."""
-        return dict(own(self._document(self._ledger.versions.get(self.tenant, *split_workflow(workflow)))))
+        return dict(copied(self._document(self._ledger.versions.get(self.tenant, *split_workflow(workflow)))))
 
     def program_text(self, text: str, file: str = "<program>") -> dict[str, Any]:
         """The sealed document that publishing a program would store."""
-        return dict(own(self._seal(text, file).document))
+        return dict(copied(self._seal(text, file).document))
 
     def diff(self, workflow: str, to: str | None = None) -> Diff:
         """What changed from one `NAME@VERSION` to another, by default the latest."""

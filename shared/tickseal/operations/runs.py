@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, get_args
 
+from tickseal.advice import for_a_stack
 from tickseal.catalog.names import split_workflow
 from tickseal.durations import format_instant
 from tickseal.engine.start import start
@@ -43,7 +44,10 @@ class Runs(Base):
         try:
             with self._replays.borrowed(key) as replay:
                 journal = replay.journal
-                return status_of(replay.refresh(), skip, limit, brief=brief)
+                status = status_of(self._ledger, replay.refresh(), skip, limit, brief=brief)
+            if self.stack_tick_ms is not None:
+                status.why = list(map(for_a_stack, status.why))
+            return status
         except Corrupt as fault:
             if journal is None or not hasattr(journal, "head"):
                 raise

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from tickseal.clock import has_come
 from tickseal.durations import format_instant
-from tickseal.engine.line import DUE_AT_ONCE_MAX, RECHECK_EVERY_MS, has_come
+from tickseal.engine.line import DUE_AT_ONCE_MAX, RECHECK_EVERY_MS
 from tickseal.engine.orders import Machinery, Observer, Orders, Outcome
 from tickseal.engine.tick import Tick
 from tickseal.errors import Corrupt, InvalidInput, NotFound, Unavailable

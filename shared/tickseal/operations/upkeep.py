@@ -11,7 +11,7 @@ from tickseal.engine.switches import switch
 from tickseal.errors import Corrupt, InvalidInput
 from tickseal.journal.journal import Journal
 from tickseal.journal.keys import ROLES
-from tickseal.operations.definitions import Definitions
+from tickseal.operations.base import Base
 from tickseal.operations.models import Stranded, Switches
 from tickseal.program.compiled import Node, Program
 from tickseal.program.problems import validated
@@ -27,7 +27,7 @@ from tickseal.values import Json, checked
 REASON_CHARS_MAX = 500
 
 
-class Upkeep(Definitions):
+class Upkeep(Base):
     def disable(self, workflow: str, reason: str) -> Switches:
         """Refuse starts of `NAME` or `NAME@VERSION`, and block its live runs, until it is enabled."""
         if not 0 < len(reason.strip()) <= REASON_CHARS_MAX:

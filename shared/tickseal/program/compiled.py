@@ -17,6 +17,7 @@ The sealed document has every default filled in, and nothing here may supply one
 `reads` lists the steps that a step's expressions name. `core.approval` has its `approval` filled in too.
 """
 
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from graphlib import TopologicalSorter
 
@@ -92,11 +93,14 @@ class Node:
 
 
 class Program:
-    def __init__(self, sealed: Json, seal: str) -> None:
+    def __init__(self, sealed: Json, seal: str, converts_integers: bool = False) -> None:
         if sealed["format"] > PROGRAM_FORMAT:
             raise Corrupt(f"Program {seal} has the newer format {sealed['format']}. Upgrade tickseal.")
         self.sealed = sealed
         self.seal = seal
+        # Whether a `7.0` given for an integer becomes `7`. The version says so, outside the seal, so that
+        # an unchanged program keeps its seal and an earlier version keeps its meaning.
+        self.converts_integers = converts_integers
         self.name: str = sealed["name"]
         self.nodes = {
             step_id: Node(step_id, step, sealed["contracts"]) for step_id, step in sealed["steps"].items()
@@ -117,6 +121,14 @@ class Program:
     def node_of(self, step_name: str) -> Node:
         node = self.nodes[id_of(step_name)]
         return node.undo if node.undo and "." in step_name else node
+
+    def below(self, step_ids: Iterable[str]) -> set[str]:
+        """The steps that wait for any of these, directly or not."""
+        return _reached(step_ids, lambda step_id: (node.id for node in self.nodes[step_id].dependents))
+
+    def above(self, step_ids: Iterable[str]) -> set[str]:
+        """The steps from which edges lead to any of these."""
+        return _reached(step_ids, lambda step_id: (parent for parent, _ in self.nodes[step_id].needs))
 
     @cached_property
     def in_order(self) -> list[Node]:
@@ -139,3 +151,13 @@ class Program:
         """The schema of each signal that some step waits for."""
         waits = (node.config for node in self.nodes.values() if node.uses == "core.wait@1")
         return {config["signal"]: config["schema"] for config in waits}
+
+
+def _reached(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    found: set[str] = set()
+    waiting = list(starts)
+    while waiting:
+        new = set(neighbours(waiting.pop())) - found
+        found |= new
+        waiting += new
+    return found

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from tickseal.catalog.accepting import names_given_otherwise
 from tickseal.errors import InvalidInput
-from tickseal.program.places import dotted, listed
+from tickseal.program.integers import with_integers
+from tickseal.program.places import listed
 from tickseal.program.types import referent, validator
-from tickseal.values import VALUE_BYTES_MAX, VALUE_DEPTH_MAX, Json, canonical, checked, normalised
+from tickseal.values import VALUE_BYTES_MAX, VALUE_DEPTH_MAX, Json, canonical, checked, dotted, normalised
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
@@ -18,14 +19,17 @@ if TYPE_CHECKING:
 _FAULTS_SHOWN_MAX = 100
 
 
-def accepted(schema: Json, value: Json, what: str) -> Json:
-    """A copy of the value with its defaults, or InvalidInput with a line for each bad place."""
+def accepted(schema: Json, value: Json, what: str, converts_integers: bool = False) -> Json:
+    """A copy of the value with its defaults, or InvalidInput with a line for each bad place.
+
+    With `converts_integers`, `7.0` becomes `7` wherever the schema declares an integer.
+    """
     acceptor = _acceptor(canonical(schema))
     filled = acceptor.filled(value, what)
     if not acceptor.validator.is_valid(filled):
         # Sorted, as a step can read this message, and the order of a map must not change what it reads.
         raise _refusal(acceptor.validator.iter_errors(json.loads(canonical(filled))), what)
-    return filled
+    return with_integers(schema, filled) if converts_integers else filled
 
 
 def with_defaults(schema: Json, value: Json, what: str) -> Json:

@@ -11,9 +11,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from tickseal.errors import InvalidFile, Problem
-from tickseal.program.places import dotted, listed
+from tickseal.program.places import listed
 from tickseal.program.source import Path, Source, cause_and_fix
-from tickseal.values import Json
+from tickseal.values import Json, dotted
 
 Model = TypeVar("Model", bound=BaseModel)
 

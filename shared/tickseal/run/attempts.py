@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from tickseal.durations import format_duration
 from tickseal.program.compiled import Node
 from tickseal.run.events import Error, error
+from tickseal.run.rules.steps import is_silent
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
 from tickseal.values import Json, canonical, digest
@@ -12,6 +13,7 @@ from tickseal.values import Json, canonical, digest
 # Time for a killed attempt to be reported, and for clocks that differ a little.
 GRACE_MS = 10_000
 WORKER_LOST = "worker_lost"
+DEFERRAL_MS_MIN = 1_000  # once it has been asked for a few times
 
 
 class Job(NamedTuple):
@@ -94,9 +96,20 @@ def wake(turn: Turn, step: Step) -> None:
     elif step.reason != "outcome_unknown" or step.answer["action"] == "retry":
         turn.emit("step_woken", step=step.name)
     elif step.answer["action"] == "output":
-        turn.emit("step_succeeded", step=step.name, port=step.answer["port"], output=step.answer["output"])
+        inherited = {} if step.lease else {"inherited": True}  # the attempt was an earlier run's
+        turn.emit(
+            "step_succeeded",
+            step=step.name,
+            port=step.answer["port"],
+            output=step.answer["output"],
+            **inherited,
+        )
     else:
-        turn.fail(step, error("resolved", f"{step.answer['actor']} resolved the step as failed."))
+        fail_as_resolved(turn, step)
+
+
+def fail_as_resolved(turn: Turn, step: Step) -> None:
+    turn.fail(step, error("resolved", f"{step.answer['actor']} resolved the step as failed."))
 
 
 def _go_on(turn: Turn, step: Step, result: Result, fields: dict[str, Any]) -> None:
@@ -104,11 +117,11 @@ def _go_on(turn: Turn, step: Step, result: Result, fields: dict[str, Any]) -> No
     outcome, deadline = result.outcome, _deadline(turn, step, node)
     if outcome == "polled":
         turn.wait(step, "timer", min(turn.now + result.after_ms, deadline), **fields)
-    elif outcome not in ("refused", "deferred") and not step.is_repeatable:
+    elif is_silent(outcome, result.error) and not step.is_repeatable:
         turn.wait(step, "outcome_unknown", None, **fields)
     elif (
         outcome == "refused"
-        or step.attempts >= node.retry["attempts"]
+        or (outcome != "deferred" and step.attempts >= node.retry["attempts"])
         or (turn.state.is_winding_down(step) and not step.settling)
     ):
         turn.fail(step, port="timeout" if outcome == "timed_out" else "error", **fields)
@@ -117,8 +130,8 @@ def _go_on(turn: Turn, step: Step, result: Result, fields: dict[str, Any]) -> No
 
 
 def _delay_ms(turn: Turn, step: Step, node: Node, result: Result) -> int:
-    if result.outcome == "deferred":
-        return result.after_ms
+    if result.outcome == "deferred":  # it uses no attempt, so RetryAfter(0) must not spin until the deadline
+        return max(result.after_ms, min(DEFERRAL_MS_MIN, (step.lease - 1) * 100))
     # A restart is no sign that the step is in trouble, the first time.
     if step.attempts == 1 and result.error and result.error["kind"] == WORKER_LOST:
         return 0
@@ -126,7 +139,7 @@ def _delay_ms(turn: Turn, step: Step, node: Node, result: Result) -> int:
     ceiling: int = min(node.retry["backoff_ms"] << doublings, node.retry["max_backoff_ms"])
     # The run's random nonce is all the randomness that jitter needs.
     draw = int(digest(canonical([turn.state.run.started["nonce"], step.name, step.lease]))[-4:], 16)
-    return ceiling - ceiling * draw // (4 * 0xFFFF)
+    return max(result.after_ms, ceiling - ceiling * draw // (4 * 0xFFFF))
 
 
 def _deadline(turn: Turn, step: Step, node: Node) -> int:

@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple, Protocol
 from tickseal.durations import format_duration
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node
-from tickseal.run import attempts, ending, gate, groups, legacy, limits
+from tickseal.run import attempts, ending, gate, groups, limits
 from tickseal.run.attempts import Job, Result
 from tickseal.run.builtins import BUILTINS
 from tickseal.run.events import CONCURRENCY, error
+from tickseal.run.inheritance import holds
+from tickseal.run.inheritance import steps as inheritance
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
@@ -52,22 +54,40 @@ def decide(turn: Turn, results: Sequence[Result], deployment: Deployment, allowa
         turn.emit("message_sent", to=CONCURRENCY, news="asked", ticket=run.started["ticket"])
     if run.limits and (run.open_steps or run.queued):
         limits.stop_if_late(turn)
+    noted = 0
     while not state.ended:
-        timer = state.next_timer()
-        if timer is not None and (timer.due_at or 0) <= turn.now:
-            _wake(turn, timer)
-            continue
-        step = state.next_ready()
-        if step is not None:
-            if not _try_to_start(turn, step, deployment, allowance, decision):
-                break
-        elif run.blocked:
-            turn.emit("run_unblocked")
-        elif state.has_more_to_wait_for:
+        if run.inheritance:
+            noted, events = len(turn.events), turn.events[noted:]
+            inheritance.note_orphans(turn, events)
+        if not (_advance(turn, deployment, allowance, decision) or answer_waiting(turn)):
             break
-        else:
-            ending.finish(turn)
     return decision
+
+
+def answer_waiting(turn: Turn) -> bool:
+    """Answer the steps and children that wait for this run's word. True if that may have made work."""
+    run = turn.state.run
+    return bool(run.inheritance and holds.review(turn)) or bool(run.limits and limits.balance(turn))
+
+
+def _advance(turn: Turn, deployment: Deployment, allowance: Allowance, decision: Decision) -> bool:
+    """Do the one thing that comes next. False if nothing can be done now."""
+    state = turn.state
+    timer = state.next_timer()
+    if timer is not None and (timer.due_at or 0) <= turn.now:
+        _wake(turn, timer)
+    elif state.lacks_inheritance:
+        inheritance.ask_for_inheritance(turn)
+        return False
+    elif step := state.next_ready():
+        return _try_to_start(turn, step, deployment, allowance, decision)
+    elif state.run.blocked:
+        turn.emit("run_unblocked")
+    elif state.has_more_to_wait_for:
+        return False
+    else:
+        ending.finish(turn)
+    return True
 
 
 def _wake(turn: Turn, step: Step) -> None:
@@ -78,6 +98,8 @@ def _wake(turn: Turn, step: Step) -> None:
         _interrupt(turn, step, node)
     elif step.reason == "approval":
         gate.wake(turn, step, node)
+    elif step.reason == "changed":
+        inheritance.act_on_resolution(turn, step, node)
     elif step.reason == "items":
         groups.gather(turn, step, node)
     elif node.is_builtin:
@@ -106,10 +128,17 @@ def _try_to_start(
         return True
     if attempts.fail_if_overdue(turn, step, node):
         return True
-    result = legacy.result_for(turn, step, node) if "legacy" in state.run.started else None
-    is_work = result is None and not (node.for_each and step.index < 0)
-    short_of = limits.lacking(state, step, node) if is_work and state.run.limits else None
-    if short_of and not state.shares:
+    if state.run.inheritance and step.phase == "do" and not (step.is_checked or step.lease or step.iteration):
+        decision.lacks = _lack(turn, node, False, allowance, decision)
+        if decision.lacks:
+            return False
+        if inheritance.take_up(turn, step, node, is_idempotent=deployment.is_idempotent(node)):
+            decision.steps += 1
+            return True
+        step = state.steps[step.name]
+    is_work = not (node.for_each and step.index < 0)
+    short_of = limits.lacking(state, step) if is_work and state.run.limits else None
+    if short_of and limits.is_reached(state, short_of):
         limits.stop(turn, short_of)
         return True
     needs_process = is_work and not node.is_builtin and (node.approval is None or step.approved is not None)
@@ -124,9 +153,7 @@ def _try_to_start(
     if decision.lacks:
         return False
     decision.steps += 1
-    if result:
-        legacy.take_over(turn, step, result)
-    elif job := _start(turn, step, node, deployment, allowance.worker):
+    if job := _start(turn, step, node, deployment, allowance.worker):
         decision.jobs.append(job)
     return True
 
@@ -146,12 +173,13 @@ def _start(turn: Turn, step: Step, node: Node, deployment: Deployment, worker: s
         if node.for_each and step.index < 0:
             groups.expand(turn, step, node)
             return None
-        scope = turn.scope_of(step, node)
-        arguments = node.bindings(scope)
+        scope = {} if step.borrowed else turn.scope_of(step, node)
+        arguments = turn.values.get(step.given_input) if step.borrowed else node.bindings(scope)
         input_data = checked(arguments, f"The input of step {step.name}")
         input_hash = value_hash(arguments)
         if node.approval is not None and step.approved != input_hash:
-            gate.ask(turn, step, node, scope, arguments, input_data)
+            message = step.given_message if step.borrowed else gate.message_for(node, scope, arguments)
+            gate.ask(turn, step, node, message, input_data)
         elif node.is_builtin:
             BUILTINS[node.uses].start(turn, step, node, arguments)
         else:
@@ -183,7 +211,7 @@ def _is_held(turn: Turn, step: Step, cause: str | None, short_of: str | None) ->
     held = {
         "step": step.name,
         "reason": reason,
-        "cause": cause or f"Its children hold the rest of its {short_of}.",
+        "cause": cause or limits.why_short(turn.state, str(short_of)),
     }
     if turn.state.run.blocked != held:
         turn.emit("run_blocked", **held)

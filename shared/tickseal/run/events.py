@@ -13,25 +13,39 @@ Role: TypeAlias = Literal["publisher", "operator", "gateway", "engine"]
 
 SIGNERS: dict[str, Role] = {
     # Facts from outside a tick.
-    "run_started": "operator",  # workflow, version, seal, input, nonce, actor, ticket?, share?, legacy?
-    "signalled": "operator",  # name, payload, actor, id?
+    "run_started": "operator",  # workflow, version, seal, input, nonce, actor, ticket?, share?, redrive_of?
+    "signalled": "operator",  # name, payload, actor, id?, is_older?
     "cancel_asked": "operator",  # actor, compensate
     "redriven": "operator",  # to, actor
-    "resolved": "operator",  # step, action, actor, port?, output?
+    "resolved": "operator",  # step, action, actor, attempt, port?, output?, effect?
+    "effect_given": "operator",  # marks, to, actor
     "dismissed": "operator",  # actor
     "request_signed": "gateway",  # step, binding, approvers, quorum, until, shown?
     "voted": "gateway",  # step, binding, verdict, approver, identity, quorum, comment, shown
     # Decisions. A step event that ends an attempt also has: lease, outcome, cost?
     "step_leased": "engine",  # step, lease, until, worker, input_hash, code, idempotent
-    "step_waiting": "engine",  # step, reason, until, error?, memo?, signal?, child?, request? with input
-    "step_woken": "engine",  # step, carried?
+    "step_waiting": "engine",  # step, reason, until, error?, memo?, signal?, child?, hold?, request?, input?
+    "step_woken": "engine",  # step, carried?, unread?
+    "step_checked": "engine",  # step, key?, expires_at?, resumes?, may_have_acted?
     "step_expanded": "engine",  # step, items, count
-    "compensation_begun": "engine",  # step
-    "child_ended": "engine",  # step, child, state, output, error, steps, cost, spent_share, undo_failed
+    "compensation_begun": "engine",  # step; if inherited: name, entry, by?, sealed?, input?, message?
+    "child_heard": "engine",  # step, number
+    "child_ended": "engine",  # step, child, state, output, error, steps, cost, undo_failed, unread?
+    "share_returned": "engine",  # wants
+    "child_rested": "engine",  # step, used, wants
+    "share_granted": "engine",  # step, share
+    "share_raised": "engine",  # share, number
+    "inheritance_asked": "engine",
+    "inherited": "engine",  # inheritance, asks_again, signal_ids, marks, arbiter?, watched?, fault?
+    "entries_marked": "engine",  # marks
+    "signals_freed": "engine",  # signal_ids
+    "check_held": "engine",  # check
+    "check_dropped": "engine",  # check
+    "inherited_work_listed": "engine",  # entries, uncompensated
     "run_queued": "engine",
     "run_admitted": "engine",
-    "step_succeeded": "engine",  # step, port, output
-    "step_failed": "engine",  # step, port, error, output?
+    "step_succeeded": "engine",  # step, port, output, inherited?, entry?, effect?
+    "step_failed": "engine",  # step, port, error, output?, inherited?, entry?
     "step_skipped": "engine",  # step
     "step_cancelled": "engine",  # step
     "late_result": "engine",  # step, lease, outcome, port?, output?, error?
@@ -39,16 +53,18 @@ SIGNERS: dict[str, Role] = {
     "message_delivered": "engine",  # number, answer?
     "run_blocked": "engine",  # step, reason, cause
     "run_unblocked": "engine",
-    "run_stopping": "engine",  # error, spent_share?
-    "run_ended": "engine",  # state, output?
+    "run_stopping": "engine",  # error
+    "run_ended": "engine",  # state, output?, uncompensated?
     "snapshot_taken": "engine",  # state, format; always last in its record
 }
 _DELEGABLE = {"run_started", "signalled", "cancel_asked", "redriven"}
-_VALUE_FIELDS = {"input", "output", "payload", "memo", "items", "carried", "shown", "legacy"}
+_VALUE_FIELDS = {"input", "output", "payload", "memo", "items", "carried", "shown", "unread", "effect"}
+_VALUE_FIELDS |= {"inheritance", "legacy"}  # format 1 had the second
 
 # The receivers of a run's messages, besides other runs.
 GATEWAY = "gateway"
 CONCURRENCY = "concurrency"
+LINEAGE = "lineage"
 RUN = "run"
 
 MESSAGE_CHARS_MAX = 2000

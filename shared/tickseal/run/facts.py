@@ -33,7 +33,7 @@ def signal(turn: Turn, name: str, payload: Json, actor: str, signal_id: str | No
             "Send more when it has read some."
         )
     what = f"The data of signal {name!r}"
-    payload = accepted(schemas[name], payload, what)
+    payload = accepted(schemas[name], payload, what, state.program.converts_integers)
     checked({"payload": payload}, what)  # the wait's output must be within the limits too
     optional = {} if signal_id is None else {"id": signal_id}
     turn.emit("signalled", name=name, payload=turn.values.put(payload, what), actor=actor, **optional)
@@ -41,35 +41,24 @@ def signal(turn: Turn, name: str, payload: Json, actor: str, signal_id: str | No
 
 def cancel(turn: Turn, actor: str, compensate: bool) -> None:
     _require_live(turn.state, "be cancelled")
-    if not turn.state.run.stopping:
-        turn.emit("cancel_asked", actor=actor, compensate=compensate)
-
-
-def resolve(
-    turn: Turn, name: str, action: str, actor: str, output: Json = None, port: str | None = None
-) -> None:
     state = turn.state
-    step = _open_step(state, name, "outcome_unknown", turn.now, "has no unknown outcome to resolve")
-    if action == "retry" and state.is_winding_down(step) and not step.settling:
-        raise Conflict(f"Run {state.run.id} is stopping, so nothing starts. Resolve with --output or --fail.")
-    fields = {}
-    if action == "output":
-        ports = state.node(step).contract["ports"]
-        port = port or "success"
-        if port not in ports:
-            raise InvalidInput(f"Step {name} has no port {port!r}. Give --port, one of: {', '.join(ports)}.")
-        what = f"The output of step {name}"
-        fields = {"port": port, "output": turn.values.put(accepted(ports[port], output, what), what)}
-    turn.emit("resolved", step=name, action=action, actor=actor, **fields)
+    if not state.run.stopping:
+        turn.emit("cancel_asked", actor=actor, compensate=compensate)
+    elif compensate != state.compensates:
+        does = "compensates" if state.compensates else "keeps"
+        raise Conflict(
+            f"Run {state.run.id} is already stopping, and {does} its work. A cancel cannot change that now. "
+            f"See: tickseal status {state.run.id}"
+        )
 
 
 def dismiss(turn: Turn, actor: str) -> None:
     run, in_doubt = turn.state.run, turn.state.in_doubt
     if in_doubt:
         raise Conflict(
-            f"Run {run.id} has an unknown outcome. See: tickseal resolve {run.id} {quote(min(in_doubt))}"
+            f"Run {run.id} has a step to resolve. See: tickseal resolve {run.id} {quote(min(in_doubt))}"
         )
-    if run.state != "failed" and not (turn.state.ended and run.undo_error):
+    if run.state != "failed" and not (turn.state.ended and (run.undo_error or run.uncompensated)):
         raise Conflict(
             f"Run {run.id} is {run.state} and no dead letter. List them with: tickseal dead-letters"
         )
@@ -78,7 +67,7 @@ def dismiss(turn: Turn, actor: str) -> None:
 
 
 def open_request(turn: Turn, name: str) -> Step:
-    return _open_step(
+    return open_step(
         turn.state,
         name,
         "approval",
@@ -121,7 +110,7 @@ def vote(
 
 
 def require_step(state: RunState, name: str) -> None:
-    if id_of(name) not in state.program.nodes:
+    if id_of(name) not in state.program.nodes and name not in state.compensations:
         raise no_such_step(state, name)
 
 
@@ -142,7 +131,7 @@ def _require_live(state: RunState, action: str) -> None:
         raise Conflict(f"Run {state.run.id} is {state.run.state}, so it cannot {action}. Start a new run.")
 
 
-def _open_step(state: RunState, name: str, reason: str, now: int, otherwise: str) -> Step:
+def open_step(state: RunState, name: str, reason: str, now: int, otherwise: str) -> Step:
     step = state.steps.get(name)
     if step is not None and step.is_listening(reason, now):
         return step

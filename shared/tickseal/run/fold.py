@@ -9,7 +9,8 @@ from collections.abc import Callable
 from tickseal.errors import Corrupt
 from tickseal.run import tables
 from tickseal.run.events import Event
-from tickseal.run.rules import facts, items, run, steps, undo
+from tickseal.run.inheritance import marks
+from tickseal.run.rules import facts, items, run, shares, steps, undo
 from tickseal.run.state import RunState
 from tickseal.run.step import AT_ONCE
 
@@ -32,6 +33,20 @@ _RULES: dict[str, Callable[[RunState, Event, int], None]] = {
     "request_signed": facts.request_signed,
     "voted": facts.voted,
     "child_ended": facts.child_ended,
+    "child_heard": facts.child_heard,
+    "share_returned": shares.share_returned,
+    "child_rested": shares.child_rested,
+    "share_granted": shares.share_granted,
+    "share_raised": shares.share_raised,
+    "inheritance_asked": marks.inheritance_asked,
+    "inherited": marks.inherited,
+    "entries_marked": marks.entries_marked,
+    "effect_given": marks.effect_given,
+    "signals_freed": marks.signals_freed,
+    "check_held": marks.check_held,
+    "check_dropped": marks.check_dropped,
+    "inherited_work_listed": undo.inherited_work_listed,
+    "step_checked": steps.step_checked,
     "step_leased": steps.step_leased,
     "step_waiting": steps.step_waiting,
     "step_woken": steps.step_woken,
@@ -46,7 +61,7 @@ _RULES: dict[str, Callable[[RunState, Event, int], None]] = {
 # These can follow the end of a run.
 _AFTERWARDS = {"late_result", "message_sent", "message_delivered", "dismissed", "redriven", "snapshot_taken"}
 # These leave a run `pending`.
-_BEFOREHAND = {"run_started", "signalled", "cancel_asked", "snapshot_taken"}
+_BEFOREHAND = {"run_started", "signalled", "cancel_asked", "snapshot_taken", "inherited", "entries_marked"}
 
 
 def apply(state: RunState, event: Event, at: int) -> None:

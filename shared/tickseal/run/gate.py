@@ -6,27 +6,23 @@ from tickseal.run.step import Step
 from tickseal.run.turn import Turn
 from tickseal.values import Json, canonical, digest
 
-MESSAGE_CHARS_MAX = 4000
 
-
-def ask(turn: Turn, step: Step, node: Node, scope: Json, arguments: Json, input_data: bytes) -> None:
+def message_for(node: Node, scope: Json, arguments: Json) -> str | None:
     message = arguments["message"] if node.uses == "core.approval@1" else node.approval_message(scope)
-    if message is not None and not isinstance(message, str):
-        message = canonical(message).decode()
+    return message if message is None or isinstance(message, str) else canonical(message).decode()
+
+
+def ask(turn: Turn, step: Step, node: Node, message: str | None, input_data: bytes) -> None:
     # The lease tells apart the requests that follow `resolve --retry`.
     request_id = digest(canonical([turn.state.run.first_hash, step.name, step.lease]))[-32:]
     request = {
         "id": request_id,
         "tier": node.approval["tier"],
-        "message": message and _cut(message),
+        "message": message,
     }
     until = turn.after(node.approval["timeout_ms"])
     turn.wait(step, "approval", until, request=request, input=turn.values.put_encoded(input_data))
     turn.emit("message_sent", to=GATEWAY, step=step.name, request=request_id, news="asked")
-
-
-def _cut(message: str) -> str:
-    return message if len(message) <= MESSAGE_CHARS_MAX else f"{message[:MESSAGE_CHARS_MAX]}... (cut)"
 
 
 def wake(turn: Turn, step: Step, node: Node) -> None:

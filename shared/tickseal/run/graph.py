@@ -9,6 +9,9 @@ from tickseal.run.state import RunState
 from tickseal.run.step import AT_ONCE, Step
 from tickseal.values import Json
 
+# A ready step that comes to wait for one of these has not started, and may yet inherit a result.
+_BEFORE_STARTING = ("checking", "changed", "outcome_unknown")
+
 
 def amend(state: RunState, step: Step, **fields: Any) -> Step:
     step = Step(vars(step) | fields)
@@ -25,11 +28,13 @@ def move(state: RunState, step: Step, to: str, **fields: Any) -> Step:
     run.open_steps += (to in tables.STEP_OPEN) - (old in tables.STEP_OPEN)
     kept = vars(step).copy()
     if old != "ready":
-        for passing in ("reason", "until", "answer", "worker"):
+        for passing in ("reason", "until", "answer", "worker", "hold"):
             kept.pop(passing, None)
         if step.reason == "event":
             state.listeners.drop(step.name)
-    elif not step.is_counted and to != "cancelled":
+        elif step.reason == "changed":
+            state.in_doubt.drop(step.name)
+    elif not step.is_counted and to != "cancelled" and fields.get("reason") not in _BEFORE_STARTING:
         kept["is_counted"] = True
         run.steps_used += 1
     kept.pop("due_at", None)

@@ -1,8 +1,8 @@
 """Decisions for a `for_each` step: expanding it, and gathering its items."""
 
-from tickseal.errors import InvalidInput
-from tickseal.program.compiled import ITEMS_MAX, Node
+from tickseal.program.compiled import Node
 from tickseal.run.events import error
+from tickseal.run.items import items_of
 from tickseal.run.rules import items
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
@@ -13,13 +13,7 @@ LIST_BYTES_MAX = 256 * 2**20
 
 
 def expand(turn: Turn, group: Step, node: Node) -> None:
-    values = node.items(turn.scope(node.reads))
-    if not isinstance(values, list):
-        raise InvalidInput(f"The items of for_each are {values!r:.80}, which is no list. Give a list.")
-    if len(values) > ITEMS_MAX:
-        raise InvalidInput(
-            f"There are {len(values):,} items, over the limit of {ITEMS_MAX:,}. Split the list."
-        )
+    values = items_of(node, turn.scope(node.reads))
     turn.emit(
         "step_expanded",
         step=group.name,

@@ -24,6 +24,14 @@ def blob_name(ref: Ref) -> str | None:
     return None if "value" in ref else str(ref.get("blob", ref["hash"]))
 
 
+def ref_to(data: bytes) -> Ref:
+    """The reference to an encoded value. If it names a blob, the caller must store that."""
+    value = json.loads(data.decode())
+    if len(data) <= INLINE_BYTES_MAX:
+        return {"hash": value_hash(value), "value": value}
+    return {"hash": value_hash(value), "blob": digest(data), "bytes": len(data)}
+
+
 class Values:
     """The values of one run. A blob never changes, so reading through `fetch` keeps its callers pure."""
 
@@ -37,12 +45,10 @@ class Values:
         return self.put_encoded(checked(value, what))
 
     def put_encoded(self, data: bytes) -> Ref:
-        value = json.loads(data.decode())
-        if len(data) <= INLINE_BYTES_MAX:
-            return {"hash": value_hash(value), "value": value}
-        name = digest(data)
-        self.unsaved[name] = data
-        return {"hash": value_hash(value), "blob": name, "bytes": len(data)}
+        ref = ref_to(data)
+        if "blob" in ref:
+            self.unsaved[ref["blob"]] = data
+        return ref
 
     def drop_parsed(self) -> None:
         self._parsed, self._parsed_bytes = {}, 0

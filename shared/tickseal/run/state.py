@@ -7,6 +7,7 @@ Every change can be undone until `commit`, because a writer applies its events b
 it will win the append. Steps and table values are therefore replaced, never changed in place.
 """
 
+from collections.abc import Callable
 from heapq import heappop, heappush
 from typing import Any, TypeVar
 
@@ -19,9 +20,10 @@ from tickseal.run.tables import RUN_ENDS
 from tickseal.values import Json, digest
 
 V = TypeVar("V")
+Programs = Callable[[str, str, int, str], Program]  # tenant, workflow, version, seal
 
 RECHECK_MS = 15 * 60_000
-SNAPSHOT_FORMAT = 2  # raise it with any change to what a snapshot holds
+SNAPSHOT_FORMAT = 3  # raise it with any change to what a snapshot holds
 
 
 class Table(dict[str, V]):
@@ -61,11 +63,21 @@ class Run:
     limits: Json = {}  # those that it has, of `steps`, `cost` and `ends_at`
     steps_used: int = 0
     cost: float = 0
-    spent_share: str | None = None  # the limit of its parent's that stopped it
+    is_resting: bool = False  # it has given back the rest of its share of its parent's limits
+    wants: int | None = None  # if it has asked for more: how many steps it needs at least
+    heard: int = 0  # the number of the last message from its parent that raised its share
+    has_asked_for_inheritance: bool = False
+    inheritance: Ref | None = None
+    is_lineage_unread: bool = False  # a log of it was damaged, so the inheritance is empty
+    arbiter: str | None = None  # the redrive that this is a descendant of
+    watched: dict[str, bool] = {}  # as `holds.watched` was when this child began
+    asks_again: list[str] = []  # the approvals that it may not inherit
+    has_listed_inherited_work: bool = False
     output: Ref | None = None
     error: Json = None
     undo_error: Json = None  # of the first compensation that failed
     child_undo_failed: bool = False
+    uncompensated: list[str] = []  # the work that it should have undone and could not
     dismissed: bool = False
     redriven_as: str | None = None
 
@@ -82,8 +94,11 @@ class Run:
 
 
 class RunState:
-    def __init__(self, program: Program, tenant: str, run_id: str, *, archive: bool = False) -> None:
+    def __init__(
+        self, program: Program, programs: Programs, tenant: str, run_id: str, *, archive: bool = False
+    ) -> None:
         self.program = program
+        self.programs = programs  # for decisions alone, as an export has no other versions to give the fold
         self.run = Run()
         self.run.tenant, self.run.id = tenant, run_id
         self._committed = dict(vars(self.run))
@@ -91,12 +106,25 @@ class RunState:
         self.steps: Table[Step] = Table(self._undo)
         self.joins: Table[list[int]] = Table(self._undo)  # node: [ancestors ended, edges taken, edges dead]
         self.reads: Table[int] = Table(self._undo)  # node: readers ended
-        self.signals: Table[list[Ref]] = Table(self._undo)  # those that came before their wait
-        self.signal_ids: Table[bool] = Table(self._undo)
+        self.signals: Table[list[Json]] = Table(self._undo)  # payload and id of those that came early
+        self.signal_ids: Table[str] = Table(self._undo)  # "own" or "inherited"
         self.listeners: Table[str] = Table(self._undo)  # step: the signal that it waits for
-        self.in_doubt: Table[bool] = Table(self._undo)  # steps whose outcome is unknown
+        self.in_doubt: Table[str] = Table(self._undo)  # step: why it waits to be resolved
         self.undoable: Table[str] = Table(self._undo)  # the steps to compensate, numbered as they succeeded
         self.shares: Table[Json] = Table(self._undo)  # step: the part of the limits that its child holds
+        self.resting: Table[bool] = Table(self._undo)  # the steps whose child holds only what it has used
+        self.wanting: Table[int] = Table(self._undo)  # step: how many steps its child needs at least
+        self.uncompensated: Table[bool] = Table(self._undo)  # work that may have happened, and has no undoing
+        # In a redrive. See `inheritance.marks`.
+        self.marks: Table[str] = Table(self._undo)  # by entry
+        self.tallies: Table[int] = Table(self._undo)  # of the marks, by handler
+        self.claimers: Table[str] = Table(self._undo)  # entry: the step that took or resumed it
+        self.promises: Table[str] = Table(self._undo)  # entry: the run and step that a person gave it to
+        self.gifts: Table[Ref] = Table(self._undo)  # the entries that a person gave to its steps
+        self.checks: Table[Json] = Table(self._undo)  # those of descendants' steps that it holds up
+        self.owed: Table[str] = Table(self._undo)  # the entries to compensate, numbered from the oldest
+        self.compensations: Table[str] = Table(self._undo)  # each so far: what it borrowed, or ""
+        self.borrowed: Table[Json] = Table(self._undo)  # earlier versions' `compensate`, as sealed
         self.outbox: Table[Event] = Table(self._undo)  # by number
         # Dropped steps, for readers who want the whole run.
         self.archive: dict[str, Step] | None = {} if archive else None
@@ -111,7 +139,16 @@ class RunState:
     @property
     def has_more_to_wait_for(self) -> bool:
         run = self.run
-        return run.open_steps > 0 or (run.queued and not run.stopping)
+        return run.open_steps > 0 or (run.queued and not run.stopping) or self._awaits_inheritance
+
+    @property
+    def lacks_inheritance(self) -> bool:
+        """A redrive starts no step, and does not end, until it knows what its lineage has done."""
+        return self.run.inheritance is None and "redrive_of" in self.run.started
+
+    @property
+    def _awaits_inheritance(self) -> bool:
+        return self.run.has_asked_for_inheritance and self.run.inheritance is None
 
     @property
     def compensates(self) -> bool:
@@ -121,8 +158,24 @@ class RunState:
         return bool(self.program.sealed["on_failure"] == "compensate")
 
     def node(self, step: Step) -> Node:
+        if step.borrowed:
+            return self._borrowed_node(step.borrowed)
         node = self.program.nodes[step.node]
         return node if step.phase == "do" or node.undo is None else node.undo
+
+    def node_named(self, name: str) -> Node:
+        """That of a step, item or compensation, open or not."""
+        borrowed = self.compensations.get(name)
+        return self._borrowed_node(borrowed) if borrowed else self.program.node_of(name)
+
+    def child_program(self, node: Node) -> Program:
+        return self.programs(
+            self.run.tenant, node.child["workflow"], node.child["version"], node.child["seal"]
+        )
+
+    def _borrowed_node(self, borrowed: str) -> Node:
+        sealed = self.borrowed[borrowed]
+        return Node(borrowed.partition(" ")[2], sealed["step"], {sealed["step"]["uses"]: sealed["contract"]})
 
     def open_step(self, event: Event) -> Step:
         step = self.steps.get(event["step"])
@@ -146,10 +199,12 @@ class RunState:
         return self.run.stopping or (step.index >= 0 and self.steps[step.node].spoiled_by is not None)
 
     def key_for(self, step: Step, input_hash: str) -> str:
-        """The same for every attempt, and in a redrive, unless the step's work has been undone."""
+        """The same for every attempt. A redrive hands a key on by `step.key`."""
+        if step.key:
+            return step.key
         started = self.run.started
         generation = 0
-        if generations := started.get("generations"):
+        if generations := started.get("generations"):  # a redrive of format 1 kept the nonce
             names = {step.node, step.node if step.index < 0 else item_name(step.node, step.index)}
             generation = sum(generations.get(name, 0) for name in names)
         return digest(f"{started['nonce']} {step.name} {step.phase} {input_hash} {generation}".encode())[-64:]
@@ -196,7 +251,8 @@ class RunState:
         run = self.run
         if self.ended:
             return None
-        if run.state == "pending" or not self.has_more_to_wait_for or (run.ready_steps and not run.blocked):
+        can_start = run.ready_steps and not (run.blocked or self._awaits_inheritance)
+        if run.state == "pending" or not self.has_more_to_wait_for or can_start:
             return now
         timer = self.next_timer()
         times = [] if timer is None or timer.due_at is None else [max(timer.due_at, now)]
@@ -211,11 +267,17 @@ class RunState:
         run = self.run
         # A child's failure is its parent's to handle, but only a person can finish a compensation.
         error = run.undo_error or (run.error if run.state == "failed" and not run.parent else None)
-        if error and self.ended and not (run.dismissed or run.redriven_as):
-            return f"Step {error['step']}: {error['message']}" if error["step"] else str(error["message"])
-        if self.in_doubt:
-            return f"The outcome of step {min(self.in_doubt)} is unknown."
-        return None
+        if self.ended and not (run.dismissed or run.redriven_as):
+            if error:
+                return f"Step {error['step']}: {error['message']}" if error["step"] else str(error["message"])
+            if run.uncompensated:
+                return f"It could not compensate {', '.join(run.uncompensated[:5])}."
+        if not self.in_doubt:
+            return None
+        name = min(self.in_doubt)
+        if self.in_doubt[name] == "changed":
+            return f"Step {name} could repeat an effect of an earlier run."
+        return f"The outcome of step {name} is unknown."
 
     def commit(self) -> None:
         self._undo.clear()

@@ -19,6 +19,12 @@ class Step:
     state: str = "pending"
     due_at: int | None = None  # when `decide` must next look at it
 
+    # Of a compensation.
+    undoes: str | None = None  # the step of this run whose work it undoes, if there is one
+    borrowed: str | None = None  # the earlier version's `compensate` that it runs, with these two values
+    given_input: Ref | None = None
+    given_message: Json = None
+
     is_counted: bool = False  # against the limit on steps, which happens when it first starts
     settling: bool = False  # it has begun something elsewhere, which must be seen to its end
 
@@ -33,6 +39,10 @@ class Step:
     first_leased_at: int | None = None
     is_repeatable: bool = False  # whether the latest attempt was idempotent
     memo: Ref | None = None
+    may_have_acted: bool = False  # some attempt ended without saying what it had done
+    is_polling: bool = False  # its handler has begun a job that has not said how it ended
+    was_resolvable: bool = False  # it has waited for `resolve` before
+    signal_id: str | None = None  # of the signal that it was given
 
     request: Json = None  # the latest approval request, with its votes
     approved: str | None = None  # the hash of the input that may run
@@ -48,8 +58,17 @@ class Step:
     carried: Ref | None = None  # a loop's input, after the first
     expires_at: int | None = None  # outlasts `until`: across a loop's iterations, or for a redrive
     timed_out: bool = False
+    heard: int = 0  # the number of the last message from its child
+    unread: Ref | None = None  # the signals that a loop's last round left
 
+    # In a redrive.
+    is_checked: bool = False  # against what the run inherits
+    hold: Json = None  # why it waits as `changed`
+    key: str | None = None  # its idempotency key, if that is not the usual one
+    resumes: str | None = None  # the entry that it goes on with
+    entry: str | None = None  # the entry whose result it took
     is_inherited: bool = False
+
     is_cut_short: bool = False  # it failed with no retry, as the run was stopping
     port: str | None = None
     output: Ref | None = None
@@ -67,6 +86,11 @@ class Step:
             and not self.settling
             and self.reason not in ("outcome_unknown", "items")
         )
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether its handler may have had an effect, if it does not succeed."""
+        return self.may_have_acted or self.is_polling
 
     def is_listening(self, reason: str, at: int) -> bool:
         """Whether a fact that arrives at this time can still end its wait."""

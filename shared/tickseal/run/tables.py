@@ -33,7 +33,7 @@ ATTEMPT: Transitions = {
     "succeeded": (),
     "polled": ("leased",),  # returned Pending
     "deferred": ("leased",),  # raised RetryAfter
-    "refused": (),  # raised Permanent, or its input or output broke the contract
+    "refused": ("leased",),  # raised Permanent, or broke the contract; only `resolve` leases it again
     "raised": ("leased",),
     "timed_out": ("leased",),
     "crashed": ("leased",),

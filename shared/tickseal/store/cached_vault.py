@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tickseal.clock import Clock
+from tickseal.clock import Clock, has_come
 from tickseal.store.port import Vault
 
 CACHE_MS = 60_000
@@ -17,7 +17,7 @@ class CachedVault:
 
     def get(self, name: str) -> str | None:
         now = self._clock.now_ms()
-        if name not in self._read or now >= self._read[name][1]:
+        if name not in self._read or has_come(self._read[name][1], now, CACHE_MS):
             value = self._vault.get(name)
             if value is None:
                 return None

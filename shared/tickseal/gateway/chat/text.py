@@ -11,7 +11,6 @@ from itertools import islice
 
 from tickseal.durations import format_instant
 from tickseal.gateway.channel import Notice
-from tickseal.run.gate import MESSAGE_CHARS_MAX
 from tickseal.values import Json
 
 OUTCOME_UNITS_MAX = 300
@@ -53,8 +52,8 @@ def render(notice: Notice, units_max: int) -> str:
     message = _literal(notice.message, room) if notice.message else ""
     whole_input, whole_config = _whole("Input", notice.input, room), _whole("Config", notice.config, room)
     whole = _head(notice, room) + whole_input + whole_config + (message and _SAYS + message)
-    # A longer message was cut already, when the step asked.
-    if units(whole) <= room and len(notice.message or "") <= MESSAGE_CHARS_MAX:
+    # Format 1 stored a long message cut short, and said so after its 4,000th character.
+    if units(whole) <= room and (notice.message or "")[4000:] != "... (cut)":
         return whole
     head, command = _head(notice, NAME_UNITS_MAX), _escaped(listing_command(notice.tenant, notice.run_id))
     tail = (

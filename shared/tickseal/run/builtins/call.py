@@ -1,32 +1,38 @@
 """core.call: runs a pinned version as a child, and waits for its end."""
 
 from tickseal.program.compiled import Node
-from tickseal.run import legacy, limits
+from tickseal.run import limits
 from tickseal.run.builtins.base import Builtin
 from tickseal.run.events import error, to_run
+from tickseal.run.inheritance import steps as inheritance
 from tickseal.run.refs import Ref
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json, canonical, digest
+from tickseal.values import Json, encoded, value_hash
 
 
 class Call(Builtin):
     def start(self, turn: Turn, step: Step, node: Node, arguments: Json) -> None:
-        state = turn.state
-        # The first start of a redriven step takes up the child, and the iteration, that it was at.
-        before = {} if step.iteration else legacy.inherited(turn, step, node, canonical(arguments))
-        iteration, carried = before.get("iteration", step.iteration), before.get("carried", step.carried)
-        value = carried or turn.values.put(arguments, f"The input of step {step.name}")
+        state, iteration, unread = turn.state, step.iteration, step.unread
+        value = step.carried or turn.values.put(arguments, f"The input of step {step.name}")
+        inheritance.reopen_call(turn, step)
+        # A redrive passes over each earlier child that would only give the same output again.
+        while (earlier := inheritance.earlier_child(turn, step, iteration)) and (
+            output := inheritance.take_child_whole(turn, earlier, node, value)
+        ):
+            if (carried := self.completed(turn, step, node, output, iteration)) is None:
+                return
+            iteration, value = iteration + 1, carried
+            left = [*(turn.values.get(unread) or ()), *earlier.unread]
+            unread = turn.values.put_encoded(encoded(left)) if left else None
         # No caller may put `~` in an id, so nobody can take this one first.
-        tag = digest(canonical([state.run.id, step.name, iteration]))[-16:]
+        tag = value_hash([state.run.id, step.name, iteration])[-16:]
         child = f"{state.run.id.partition('~')[0]}~{node.id}-{tag}"
-        share = {"share": limits.share_for(state, step, node)} if state.run.limits else {}
+        share = {"share": limits.first_share(state, step, node)} if state.run.limits else {}
         until = step.expires_at or turn.after(node.timeout_ms)
-        turn.wait(
-            step, "child", until, child=child, iteration=iteration, carried=carried, expires_at=until, **share
-        )
-        redrive = {"redrive_of": before["child"]} if "child" in before else {}
-        send_start(turn, step, node, child, value, iteration, news="call", **share, **redrive)
+        turn.wait(step, "child", until, child=child, iteration=iteration, expires_at=until, **share)
+        fields = inheritance.for_child(turn, earlier) | share | ({"unread": unread} if unread else {})
+        send_start(turn, step, node, child, value, news="call", iteration=iteration, **fields)
 
     def interrupt(self, turn: Turn, step: Step, node: Node) -> None:
         self._cancel_child(turn, step, compensate=turn.state.compensates or not turn.state.run.stopping)
@@ -35,13 +41,16 @@ class Call(Builtin):
         ended = step.answer
         if ended is None:
             self._cancel_child(turn, step, compensate=True, timed_out=True)
-        elif ended["state"] == "completed":
-            self.completed(turn, step, node, ended["output"])
+            return
+        inheritance.child_has_ended(turn, step, ended["state"])
+        if ended["state"] == "completed":
+            if carried := self.completed(turn, step, node, ended["output"], step.iteration):
+                turn.emit("step_woken", step=step.name, carried=carried, unread=ended.get("unread"))
         elif ended["state"] == "refused":
             turn.fail(step, ended["error"])
         elif ended["state"] == "failed":
-            if ended["spent_share"] and not turn.state.run.stopping:
-                limits.stop(turn, ended["spent_share"], step.child)
+            if ended.get("spent_share") and not turn.state.run.stopping:  # a child of format 1 stopped there
+                limits.stop(turn, ended["spent_share"])
             place = f" at step {ended['error']['step']}" if ended["error"]["step"] else ""
             turn.fail(step, error("child", f"Run {step.child} failed{place}: {ended['error']['message']}"))
         elif step.timed_out:
@@ -53,8 +62,10 @@ class Call(Builtin):
         else:
             turn.fail(step, error("child", f"Run {step.child} was cancelled."))
 
-    def completed(self, turn: Turn, step: Step, node: Node, output: Ref) -> None:
+    def completed(self, turn: Turn, step: Step, node: Node, output: Ref, iteration: int) -> Ref | None:
+        """End the step with this child's output, or return the input of the next child."""
         turn.emit("step_succeeded", step=step.name, port="success", output=output)
+        return None
 
     def _cancel_child(self, turn: Turn, step: Step, *, compensate: bool, timed_out: bool = False) -> None:
         """The step goes on waiting, as the child has its own work to settle and undo."""
@@ -64,9 +75,7 @@ class Call(Builtin):
         )
 
 
-def send_start(
-    turn: Turn, step: Step, node: Node, run_id: str, value: Ref, iteration: int, **fields: Json
-) -> None:
+def send_start(turn: Turn, step: Step, node: Node, run_id: str, value: Ref, **fields: Json) -> None:
     started = turn.state.run.started
     turn.emit(
         "message_sent",
@@ -74,8 +83,7 @@ def send_start(
         step=step.name,
         pin={key: node.child[key] for key in ("workflow", "version", "seal")},
         input=value,
-        # The other run's keys are as stable as this step's own.
-        nonce=turn.state.key_for(step, f"{value['hash']} {iteration}"),
+        nonce=value_hash([turn.state.run.first_hash, step.name, run_id])[-32:],
         actor=started["actor"],
         starters=turn.state.run.starters,
         **fields,

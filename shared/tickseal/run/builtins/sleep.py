@@ -2,11 +2,10 @@
 
 from tickseal.durations import duration_ms, instant_ms
 from tickseal.program.compiled import Node
-from tickseal.run import legacy
 from tickseal.run.builtins.base import Builtin
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json, canonical
+from tickseal.values import Json
 
 
 class Sleep(Builtin):
@@ -14,8 +13,7 @@ class Sleep(Builtin):
         until = (
             turn.now + duration_ms(arguments["for"]) if "for" in arguments else instant_ms(arguments["until"])
         )
-        until = legacy.inherited(turn, step, node, canonical(arguments)).get("expires_at") or until
-        turn.wait(step, "timer", max(until, turn.now))
+        turn.wait(step, "timer", max(step.expires_at or until, turn.now))
 
     def wake(self, turn: Turn, step: Step, node: Node) -> None:
         turn.succeed(step, {})

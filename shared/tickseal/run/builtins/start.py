@@ -17,7 +17,7 @@ class Start(Builtin):
             raise InvalidInput(f"The id is {run_id!r:.80}, but a run's id is text. Convert it with string().")
         value = turn.values.put(arguments.get("input", {}), f"The input of run {check_run_id(run_id)}")
         turn.wait(step, "child", None, child=run_id, settling=True)
-        send_start(turn, step, node, run_id, value, 0, news="start")
+        send_start(turn, step, node, run_id, value, news="start")
 
     def wake(self, turn: Turn, step: Step, node: Node) -> None:
         if step.answer["state"] == "refused":

@@ -1,19 +1,16 @@
 """core.wait: waits for a signal. The fold hands it one, whether that came early or late."""
 
 from tickseal.program.compiled import Node
-from tickseal.run import legacy
 from tickseal.run.builtins.base import Builtin
 from tickseal.run.events import error
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json, canonical
+from tickseal.values import Json
 
 
 class Wait(Builtin):
     def start(self, turn: Turn, step: Step, node: Node, arguments: Json) -> None:
-        until = legacy.inherited(turn, step, node, canonical(arguments)).get("expires_at") or turn.after(
-            node.timeout_ms
-        )
+        until = step.expires_at or turn.after(node.timeout_ms)
         turn.wait(step, "event", until, signal=node.config["signal"])
 
     def wake(self, turn: Turn, step: Step, node: Node) -> None:
@@ -24,4 +21,4 @@ class Wait(Builtin):
                 "timeout",
             )
         else:
-            turn.succeed(step, {"payload": turn.values.get(step.answer)})
+            turn.succeed(step, {"payload": turn.values.get(step.answer["payload"])})

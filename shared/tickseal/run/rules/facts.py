@@ -3,8 +3,10 @@
 from tickseal.errors import Corrupt
 from tickseal.run import graph
 from tickseal.run.events import Event
+from tickseal.run.rules import shares
 from tickseal.run.state import RunState
 from tickseal.run.step import AT_ONCE, Step
+from tickseal.values import Json
 
 
 def signal_key(name: str, signal_id: str) -> str:
@@ -13,23 +15,35 @@ def signal_key(name: str, signal_id: str) -> str:
 
 
 def signalled(state: RunState, event: Event, at: int) -> None:
-    name = event["name"]
+    name, signal = event["name"], {"payload": event["payload"]}
     if "id" in event:
-        state.signal_ids.put(signal_key(name, event["id"]), True)
+        signal["id"] = signal_key(name, event["id"])
+        state.signal_ids.put(signal["id"], "own")
     waits = (state.steps[step] for step, signal in state.listeners.items() if signal == name)
     waiting = [step for step in waits if step.is_listening("event", at)]
     if waiting:
-        first = min(waiting, key=lambda step: (step.node, step.index))
-        graph.amend(state, first, answer=event["payload"], due_at=AT_ONCE)
+        hand_over(state, min(waiting, key=lambda step: (step.node, step.index)), signal)
     else:
-        state.signals.put(name, [*state.signals.get(name, ()), event["payload"]])
+        early = state.signals.get(name, [])
+        state.signals.put(name, [signal, *early] if "is_older" in event else [*early, signal])
+
+
+def hand_over(state: RunState, step: Step, signal: Json) -> None:
+    graph.amend(state, step, answer=signal, signal_id=signal.get("id"), due_at=AT_ONCE)
 
 
 def resolved(state: RunState, event: Event, at: int) -> None:
     step = state.open_step(event)
-    if not step.is_listening("outcome_unknown", at):
+    if step.name not in state.in_doubt:
         raise Corrupt(f"Step {step.name} is resolved, but its outcome was not in doubt.")
-    graph.amend(state, step, answer=event, due_at=AT_ONCE)
+    fields: dict[str, bool] = {}
+    if (
+        step.reason == "outcome_unknown" and event["action"] != "output"
+    ):  # a person says that nothing happened
+        fields = {"may_have_acted": False, "is_polling": step.is_polling and event["action"] == "retry"}
+        if step.resumes:
+            state.marks.put(step.resumes, "settled")
+    graph.amend(state, step, answer=event, due_at=AT_ONCE, was_resolvable=True, **fields)
     state.in_doubt.drop(step.name)
 
 
@@ -54,6 +68,10 @@ def voted(state: RunState, event: Event, at: int) -> None:
         graph.amend(state, step, answer="approved", due_at=AT_ONCE, approved=event["binding"]["input_hash"])
 
 
+def child_heard(state: RunState, event: Event, at: int) -> None:
+    graph.amend(state, state.open_step(event), heard=event["number"])
+
+
 def child_ended(state: RunState, event: Event, at: int) -> None:
     run, step = state.run, state.open_step(event)
     if not step.awaits(event["child"]):
@@ -66,7 +84,7 @@ def child_ended(state: RunState, event: Event, at: int) -> None:
 
 def answer(state: RunState, step: Step, news: Event) -> None:
     """What a child has not used of its share is free again."""
-    state.shares.drop(step.name)
+    shares.forget(state, step.name)
     graph.amend(state, step, answer=news, due_at=AT_ONCE, settling=True)
 
 

@@ -4,6 +4,7 @@ from tickseal.durations import format_instant
 from tickseal.errors import Corrupt
 from tickseal.run import graph, tables
 from tickseal.run.events import Event
+from tickseal.run.rules import shares
 from tickseal.run.rules.facts import answer
 from tickseal.run.state import RunState
 
@@ -19,13 +20,9 @@ def run_started(state: RunState, event: Event, at: int) -> None:
     run.started, run.started_at = event, at
     own = {"id": run.id, "tenant": run.tenant, "actor": event["actor"], "started_at": format_instant(at)}
     run.identity = event.get("identity", own)
-    sealed, share = state.program.sealed["limits"], event.get("share", {})
-    ends_at = None if sealed["duration_ms"] is None else at + sealed["duration_ms"]
-    for name, limit in (("steps", sealed["steps"]), ("cost", sealed["cost"]), ("ends_at", ends_at)):
-        if bounds := [bound for bound in (limit, share.get(name)) if bound is not None]:
-            run.limits = {**run.limits, name: min(bounds)}
-    for key in event.get("signal_ids", ()):
-        state.signal_ids.put(key, True)
+    shares.set_limits(state, event.get("share", {}))
+    for key in event.get("signal_ids", ()):  # of a redrive of format 1
+        state.signal_ids.put(key, "inherited")
     if "ticket" in event:
         run.queued = True
     else:
@@ -76,8 +73,6 @@ def run_unblocked(state: RunState, event: Event, at: int) -> None:
 
 
 def run_stopping(state: RunState, event: Event, at: int) -> None:
-    if "spent_share" in event:
-        state.run.spent_share = event["spent_share"]
     graph.stop(state, event["error"])
 
 
@@ -87,6 +82,7 @@ def run_ended(state: RunState, event: Event, at: int) -> None:
         raise Corrupt(f"The run cannot end as {event['state']} here.")
     move_run(state, event["state"])
     run.output, run.queued = event.get("output"), False
+    run.uncompensated = event.get("uncompensated", [])
 
 
 def no_change(state: RunState, event: Event, at: int) -> None:

@@ -4,12 +4,28 @@ from typing import Any
 
 from tickseal.errors import Corrupt
 from tickseal.run import graph, tables
-from tickseal.run.events import Event
-from tickseal.run.rules import items, undo
+from tickseal.run.events import Error, Event
+from tickseal.run.rules import facts, items, undo
 from tickseal.run.state import RunState
-from tickseal.run.step import AT_ONCE, Step
+from tickseal.run.step import Step
 
 _OF_CHILDREN = ("child", "iteration", "carried", "expires_at", "settling", "timed_out")
+_SILENT_OUTCOMES = ("raised", "timed_out", "crashed", "expired")  # which do not say what the handler did
+
+
+def step_checked(state: RunState, event: Event, at: int) -> None:
+    step = state.open_step(event)
+    fields = {
+        name: event[name] for name in ("key", "expires_at", "resumes", "may_have_acted") if event.get(name)
+    }
+    if "resumes" in event:
+        state.claimers.put(event["resumes"], step.name)
+    if step.state == "ready":
+        graph.amend(state, step, is_checked=True, **fields)
+    elif step.reason in ("checking", "changed"):
+        graph.move(state, step, "ready", is_checked=True, was_resolvable=step.reason == "changed", **fields)
+    else:
+        raise Corrupt(f"Step {step.name} is checked after it has started.")
 
 
 def step_leased(state: RunState, event: Event, at: int) -> None:
@@ -39,18 +55,20 @@ def step_waiting(state: RunState, event: Event, at: int) -> None:
     )
     if "request" in event:
         fields["request"] = event["request"] | {"input": event["input"], "asked_at": at, "votes": []}
+    elif "hold" in event:
+        fields["hold"] = event["hold"]
     elif "child" in event:
         fields.update({key: event[key] for key in _OF_CHILDREN if key in event})
         if "share" in event:
             state.shares.put(step.name, event["share"])
     step = graph.move(state, step, "waiting", **fields)
-    if step.reason == "outcome_unknown":
-        state.in_doubt.put(step.name, True)
+    if step.reason in ("outcome_unknown", "changed"):
+        state.in_doubt.put(step.name, step.reason)
     elif "signal" in event:
         early = state.signals.get(event["signal"])
         if early:
             state.signals.put(event["signal"], early[1:])
-            graph.amend(state, step, answer=early[0], due_at=AT_ONCE)
+            facts.hand_over(state, step, early[0])
         else:
             state.listeners.put(step.name, event["signal"])
 
@@ -63,6 +81,8 @@ def step_woken(state: RunState, event: Event, at: int) -> None:
             "iteration": step.iteration + 1,
             "child": None,
             "settling": False,
+            "heard": 0,
+            "unread": event.get("unread"),
         }
         graph.move(state, step, "ready", **fields)
     elif step.reason != "outcome_unknown":
@@ -89,8 +109,10 @@ def step_succeeded(state: RunState, event: Event, at: int) -> None:
     if step.error:
         fields["error"] = None
     step = graph.move(state, step, "succeeded", port=event["port"], output=event["output"], **fields)
-    if node.undo and step.items is None:
+    if node.undo and step.items is None and step.entry is None:  # what it inherited is undone after its own
         undo.remember(state, step)
+        if step.resumes:
+            state.marks.put(step.resumes, "settled")
     _ended(state, step, step.port)
 
 
@@ -112,11 +134,13 @@ def step_skipped(state: RunState, event: Event, at: int) -> None:
 
 
 def step_cancelled(state: RunState, event: Event, at: int) -> None:
-    step, fields = state.open_step(event), {}
+    step = state.open_step(event)
+    fields: dict[str, Any] = {}
     # A redrive takes up a signal that this step had yet to read, and the time that it waited for.
     if step.reason == "event" and step.answer:
         name = state.node(step).config["signal"]
         state.signals.put(name, [step.answer, *state.signals.get(name, ())])
+        fields["signal_id"] = None
     if step.reason in ("timer", "event"):
         fields["expires_at"] = step.until
     _ended(state, graph.move(state, step, "cancelled", **fields), None)
@@ -129,21 +153,36 @@ def late_result(state: RunState, event: Event, at: int) -> None:
 def _ending(state: RunState, event: Event) -> tuple[Step, dict[str, Any]]:
     step = state.open_step(event)
     if "inherited" in event:
-        if "legacy" not in state.run.started:
+        if not state.run.inheritance and "legacy" not in state.run.started:
             raise Corrupt(f"Step {step.name} inherits a result, but the run is no redrive.")
-        step = graph.amend(state, step, is_counted=True, is_inherited=True)
+        step = graph.amend(state, step, is_counted=True, is_inherited=True, entry=event.get("entry"))
+        if step.entry:
+            state.claimers.put(step.entry, step.name)
+            if "effect" in event:
+                state.gifts.put(step.entry, event["effect"])
     return step, _attempt_end(state, step, event)
 
 
 def _ended(state: RunState, step: Step, taken: str | None) -> None:
     if step.phase == "undo":
         undo.ended(state, step)
-    elif step.index >= 0:
+        return
+    node = state.node(step)
+    if step.is_in_doubt and step.state != "succeeded" and node.undo and node.contract["effect"] == "external":
+        state.uncompensated.put(step.name, True)
+    if step.index >= 0:
         items.ended(state, step)
     else:
         if step.items is not None:
             items.group_ended(state, step)
-        graph.leave(state, state.node(step), taken)
+        graph.leave(state, node, taken)
+
+
+def is_silent(outcome: str, error: Error | None) -> bool:
+    """Whether an attempt that ended so may have had its effect. One whose output was refused has returned."""
+    return outcome in _SILENT_OUTCOMES or (
+        outcome == "refused" and error is not None and error["kind"] == "output"
+    )
 
 
 def _attempt_end(state: RunState, step: Step, event: Event) -> dict[str, Any]:
@@ -155,7 +194,14 @@ def _attempt_end(state: RunState, step: Step, event: Event) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "attempt_state": tables.moved(tables.ATTEMPT, step.name, step.attempt_state, event["outcome"])
     }
-    if event["outcome"] == "polled":
-        fields.update(attempts=step.attempts - 1, settling=True, memo=event["memo"])
+    outcome = event["outcome"]
+    if outcome == "polled":
+        fields.update(attempts=step.attempts - 1, settling=True, is_polling=True, memo=event["memo"])
+    elif outcome == "deferred":
+        fields["attempts"] = step.attempts - 1
+    elif is_silent(outcome, event.get("error")):
+        fields["may_have_acted"] = True
+    elif step.is_polling and outcome == "refused":
+        fields["is_polling"] = False
     state.run.cost += event.get("cost", 0)
     return fields

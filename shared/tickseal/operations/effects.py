@@ -1,0 +1,148 @@
+"""A lineage's effects as people see and settle them: in a status, in a dry run and in a resolution."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+
+from tickseal.engine.lineage import record_of
+from tickseal.engine.redrive import Redrive
+from tickseal.errors import Conflict, Corrupt, InvalidInput, NotFound
+from tickseal.journal.journal import Journal, Ledger
+from tickseal.operations.models import Change, Effect, RedrivePlan, Wait
+from tickseal.program.compiled import Node
+from tickseal.program.inputs import accepted
+from tickseal.run import resolution
+from tickseal.run.inheritance import holds, marks
+from tickseal.run.inheritance.preview import Setting, preview
+from tickseal.run.inheritance.record import Entry, Index, handler_of, index_of
+from tickseal.run.refs import Values
+from tickseal.run.resolution import Resolution
+from tickseal.run.step import Step
+from tickseal.run.turn import Turn
+from tickseal.store.port import RunKey
+from tickseal.values import copied, encoded
+
+
+class Effects:
+    """Those of one run's lineage. The runs above it are loaded when they are first needed."""
+
+    def __init__(self, ledger: Ledger, journal: Journal) -> None:
+        self._ledger = ledger
+        self._journals = [journal]  # the run, its parent, and so on up to the arbiter
+
+    def change_of(self, step: Step) -> Change:
+        journal = self._journals[0]
+        node = journal.state.node(step)
+        cause = step.hold["cause"]
+        entries: list[Entry] = []
+        with suppress(Corrupt, NotFound):  # its arbiter is damaged, which that run's own status says
+            cause, entries = self._obstacles(step)
+        arguments = node.bindings(Turn(journal.state, journal.values, 0).scope_of(step, node))
+        effects = [_shown(entry, journal.values) for entry in entries]
+        return Change(
+            cause=cause, effects=effects, uses=node.uses, config=copied(node.config), input=copied(arguments)
+        )
+
+    def unclaimed(self) -> list[Effect]:
+        """Nothing for a failed run, as its redrive may yet claim them."""
+        journal = self._journals[0]
+        state, run = journal.state, journal.state.run
+        if run.state not in ("completed", "cancelled") or not run.inheritance or run.arbiter:
+            return []
+        listed = []
+        for entry in (entry for effects in _index(journal).by_handler.values() for entry in effects):
+            mark = state.marks.get(entry.id)
+            is_harmless = mark == "replaced" and not (entry.effect and entry.effect.is_consequential)
+            if mark not in marks.TAKEN and not is_harmless:
+                listed.append(entry)
+        return [_shown(entry, journal.values) for entry in sorted(listed, key=lambda entry: entry.order)]
+
+    def resolve(self, answer: Resolution, effect_id: str | None) -> None:
+        journal = self._journals[0]
+        turn = Turn(journal.state, journal.values, self._ledger.clock.now_ms())
+        step = resolution.step_to_resolve(turn, answer)
+        takes_effect = step.reason == "changed" and answer.action in ("keep", "output")
+        if effect_id is not None and not takes_effect:
+            raise InvalidInput("An effect goes with --keep or --output, for a step that waits as `changed`.")
+        effect = self._chosen(step, effect_id, answer.action) if takes_effect else None
+        if effect:
+            resolution.result_for(turn, step, answer, effect)  # so that a refusal comes before any write
+            holder = next(each for each in self._upwards() if effect.id in _index(each).entries)
+            to = f"{journal.key.run_id} {step.name}"
+            holder.update("operator", partial(resolution.give, effect=effect, to=to, actor=answer.actor))
+        journal.update("operator", partial(resolution.resolve, resolution=answer, effect=effect))
+
+    def _chosen(self, step: Step, effect_id: str | None, action: str) -> Entry | None:
+        run_id = self._journals[0].key.run_id
+        cause, entries = self._obstacles(step)
+        if effect_id is None:
+            if cause == "orphan" and len(entries) > 1:
+                if action == "output":
+                    return None
+                raise InvalidInput(
+                    f"Several effects hold it up. Name one with --effect. See: tickseal status {run_id}"
+                )
+            if not entries:
+                raise Conflict(f"Nothing holds step {step.name} up any more. See: tickseal status {run_id}")
+            return entries[0]
+        *_, arbiter = self._upwards()
+        handler = handler_of(self._journals[0].state.node(step).uses)
+        for entry in (*entries, *_index(arbiter).by_handler.get(handler, ())):
+            if entry.id == effect_id:
+                return entry
+        raise NotFound(
+            f"The lineage has no effect {effect_id!r:.70} of {handler}. See: tickseal status {run_id}"
+        )
+
+    def _obstacles(self, step: Step) -> tuple[str, list[Entry]]:
+        """Its cause as things stand now, and the first few effects that hold it up."""
+        if "effect" in step.hold:
+            return step.hold["cause"], [_index(self._journals[0]).entries[step.hold["effect"]][0]]
+        *_, arbiter = self._upwards()
+        return holds.obstacles(arbiter.state, _index(arbiter), step.hold["check"]) or (step.hold["cause"], [])
+
+    def _upwards(self) -> Iterator[Journal]:
+        for journal in self._journals:
+            yield journal
+            run = journal.state.run
+            if journal is self._journals[-1] and run.arbiter and run.parent:
+                self._journals.append(Journal(self._ledger, RunKey(run.tenant, run.parent)).refresh())
+
+
+def plan_of(ledger: Ledger, redrive: Redrive, is_idempotent: Callable[[Node], bool]) -> RedrivePlan:
+    old, values = redrive.old, redrive.old.values
+    record = record_of(ledger, old.key, lambda value: values.put_encoded(encoded(value)))
+    program = ledger.versions.program(old.key.tenant, *redrive.pin)
+    given = values.get(old.state.run.started["input"])
+    run_input = accepted(program.sealed["input"], given, "The run's input", program.converts_integers)
+    plan = preview(record, program, run_input, Setting(values, old.state.child_program, is_idempotent))
+    held = []
+    for step, reason, cause, entries in plan.held:
+        effects = [_shown(entry, values) for entry in entries[: holds.EFFECTS_SHOWN_MAX]]
+        held.append(
+            Wait(step=step, reason=reason, change=Change(cause=cause, effects=effects) if cause else None)
+        )
+    unclaimed = [_shown(entry, values) for entry in plan.unclaimed]
+    return RedrivePlan(
+        inherited=plan.inherited, runs=plan.runs, held=held, unknown=plan.unknown, unclaimed=unclaimed
+    )
+
+
+def _index(journal: Journal) -> Index:
+    ref = journal.state.run.inheritance
+    assert ref is not None, "a run that holds a step has an inheritance, and so has each above it"
+    return index_of(journal.values, ref)
+
+
+def _shown(entry: Entry, values: Values) -> Effect:
+    effect = entry.effect
+    assert effect is not None
+    return Effect(
+        id=entry.id,
+        run_id=entry.run,
+        step=entry.step,
+        uses=entry.uses,
+        config=copied(effect.config),
+        input=copied(values.get(effect.input)),
+        in_doubt=effect.in_doubt,
+    )

@@ -1,0 +1,273 @@
+"""The dry run: what a redrive would inherit, run and hold, as far as that can be known before it runs.
+
+It goes through the program in order, with the outputs that would be inherited. A step that reads one that
+would have to run first is unknown. A step that only comes after it is judged as if the run gets that far.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tickseal.errors import InvalidInput
+from tickseal.program.compiled import Node, Program
+from tickseal.program.inputs import accepted
+from tickseal.run.inheritance import matching
+from tickseal.run.inheritance.matching import Wanted
+from tickseal.run.inheritance.record import (
+    START,
+    Entry,
+    Index,
+    Inheritance,
+    Place,
+    current_entries,
+    entries_in,
+    handler_of,
+)
+from tickseal.run.items import items_of, scope_of_item
+from tickseal.run.refs import Values
+from tickseal.values import Json, value_hash
+
+
+class Held(NamedTuple):
+    step: str
+    reason: str
+    cause: str | None
+    effects: list[Entry]
+
+
+@dataclass
+class Preview:
+    inherited: list[str] = field(default_factory=list)
+    runs: list[str] = field(default_factory=list)
+    held: list[Held] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+    unclaimed: list[Entry] = field(default_factory=list)
+
+
+class Setting(NamedTuple):
+    values: Values
+    child_of: Callable[[Node], Program]
+    is_idempotent: Callable[[Node], bool]
+
+
+def preview(record: Inheritance, program: Program, run_input: Json, setting: Setting) -> Preview:
+    planner = _Planner(setting)
+    planner.orphans.update(entry.id for entry in matching.gone_entries(record, program, setting.child_of))
+    planner.plan_run(record, program, run_input, "")
+    return planner.finish(Index(record))
+
+
+class _Instance(NamedTuple):
+    name: str
+    node: Node
+    scope: Json
+    place: Place
+    is_item: bool = False
+    asks_again: bool = False
+
+
+class _Planner:
+    """Each `plan_` method returns the step as expressions would read it, or None if that is not known."""
+
+    def __init__(self, setting: Setting) -> None:
+        self._setting, self._values = setting, setting.values
+        self._preview = Preview()
+        self._new: list[tuple[str, Wanted]] = []  # the calls with no effect of their own
+        self._claimed: set[str] = set()
+        self._may_be_claimed: set[str] = set()  # by a step that is unknown or held
+        self.orphans: set[str] = set()
+
+    def plan_run(self, record: Inheritance, program: Program, run_input: Json, prefix: str) -> Json:
+        """Returns the run's output, in a list of one, or None."""
+        asks_again = matching.approvals_to_ask(record, program, value_hash(run_input))
+        known: dict[str, Json] = {}
+        taken: dict[str, str | None] = {}  # the port whose edges a step takes, where that is known
+
+        def scope_for(reads: list[str]) -> Json:
+            if any(read not in known for read in reads):
+                return None
+            return {
+                "input": run_input,
+                "run": record.identity,
+                "steps": {read: known[read] for read in reads},
+            }
+
+        for node in program.in_order:
+            place, scope = record.steps.get(node.id, Place()), scope_for(node.sealed["reads"])
+            if _is_skipped(node, taken):
+                known[node.id], taken[node.id] = {}, None
+                self.orphans.update(entry.id for entry in entries_in([place]))
+                continue
+            step = _Instance(prefix + node.id, node, scope, place, asks_again=node.id in asks_again)
+            read = self._plan_step(step)
+            if read is not None:
+                known[node.id] = read
+                taken[node.id] = node.route_for(read["port"]) if "error" in read else read["port"]
+        scope = scope_for(program.sealed["output_reads"]) if len(known) == len(program.nodes) else None
+        with suppress(InvalidInput):
+            return scope and [program.output(scope)]
+        return None
+
+    def _plan_step(self, step: _Instance) -> Json:
+        if step.scope is not None:
+            with suppress(
+                InvalidInput
+            ):  # the step would fail, or reads the id of a child that is yet to be made
+                return self._plan_list(step) if step.node.for_each else self._plan_instance(step)
+        self._preview.unknown.append(step.name)
+        self._may_be_claimed.update(entry.id for entry in entries_in([step.place]))
+        return None
+
+    def _plan_list(self, step: _Instance) -> Json:
+        node, place = step.node, step.place
+        items = items_of(node, step.scope)
+        entry = matching.standing_failure(place, node)
+        if entry and matching.list_match(node, step.scope, items) in entry.matches:
+            return self._inherit(step, entry)
+        pairs = matching.pair_items(place.items, node, step.scope, items, self._values)
+        paired = {id(item) for item in pairs}
+        self.orphans.update(
+            entry.id for entry in entries_in(item.place for item in place.items if id(item) not in paired)
+        )
+        reads = []
+        for index, (value, item) in enumerate(zip(items, pairs, strict=True)):
+            scope, own = scope_of_item(step.scope, value, index), item.place if item else Place()
+            instance = _Instance(f"{step.name}[{index}]", node, scope, own, True, step.asks_again)
+            try:
+                reads.append(self._plan_instance(instance))
+            except InvalidInput:
+                reads.append(self._plan_step(instance._replace(scope=None)))
+        if None in reads:
+            return None
+        outputs = [
+            {"output": None, "error": None, **read} if node.optional else read.get("output") for read in reads
+        ]
+        return {"port": "success", "output": outputs}
+
+    def _plan_instance(self, step: _Instance) -> Json:
+        node, preview = step.node, self._preview
+        arguments = node.bindings(step.scope)
+        wanted = matching.wanted_by(node, arguments)
+        entries = [entry for entry in step.place.entries if entry.is_effect or not step.asks_again]
+        verdict = matching.judge(
+            entries, wanted, is_idempotent=self._setting.is_idempotent(node), is_item=step.is_item
+        )
+        if verdict.entry and verdict.action == "inherit":
+            return self._inherit(step, verdict.entry)
+        if verdict.entry and verdict.action in ("hold", "ask"):
+            reason = "changed" if verdict.action == "hold" else "outcome_unknown"
+            preview.held.append(Held(step.name, reason, verdict.cause, [verdict.entry]))
+            (self._may_be_claimed if verdict.cause else self._claimed).add(verdict.entry.id)
+            return None
+        if verdict.entry and verdict.action == "resume":
+            self._claimed.add(verdict.entry.id)
+        if verdict.action == "new" and matching.has_effects(node):
+            self._new.append((step.name, wanted))
+            return None
+        preview.runs.append(step.name)
+        return self._plan_children(step, arguments) if node.calls else _computed(node, arguments)
+
+    def _plan_children(self, step: _Instance, value: Json) -> Json:
+        node, rounds = step.node, step.place.rounds
+        program, is_loop = self._setting.child_of(node), node.uses == "core.loop@1"
+        for number in range(min(node.config.get("max_iterations", 1), len(rounds) + 1)):
+            prefix = f"{step.name}#{number}:" if is_loop else f"{step.name}:"
+            child = rounds[number] if number < len(rounds) else Inheritance()
+            if child.output and child.match == matching.round_match(node.child["seal"], value_hash(value)):
+                self._preview.inherited += [prefix[:-1]] if is_loop else []
+                self._claim(list(child.steps.values()))
+                output = [self._values.get(child.output)]
+            else:
+                given = accepted(program.sealed["input"], value, "The input", program.converts_integers)
+                output = self.plan_run(child, program, given, prefix)
+            later = entries_in(place for each in rounds[number + 1 :] for place in each.steps.values())
+            if output and not is_loop:
+                return {"port": "success", "output": output[0]}
+            if (
+                not output
+                or not isinstance(output[0], dict)
+                or not (output[0].get("done") or "next" in output[0])
+            ):
+                self._may_be_claimed.update(entry.id for entry in later)
+                return None
+            if output[0].get("done"):
+                self.orphans.update(entry.id for entry in later)
+                return {"port": "success", "output": {"last": output[0], "iterations": number + 1}}
+            value = output[0]["next"]
+        return None
+
+    def _inherit(self, step: _Instance, entry: Entry) -> Json:
+        result = entry.result
+        assert result is not None
+        self._preview.inherited.append(step.name)
+        self._claimed.add(entry.id)
+        self._claim(step.place.below(entry))
+        read: Json = {"port": result.port, **({"error": result.error} if result.error else {})}
+        return read | {"output": self._values.get(result.output)} if result.output else read
+
+    def _claim(self, places: list[Place]) -> None:
+        self._claimed.update(entry.id for entry in current_entries(places))
+        self.orphans.update(entry.id for entry in matching.orphans_below(places))
+
+    def finish(self, index: Index) -> Preview:
+        """Now that all claims are known, judge the calls that have no effect of their own."""
+        preview = self._preview
+        unclaimed = {
+            handler: [entry for entry in effects if entry.id not in self._claimed]
+            for handler, effects in index.by_handler.items()
+        }
+        orphans = {
+            handler: [entry for entry in effects if entry.id in self.orphans and not entry.is_released]
+            for handler, effects in unclaimed.items()
+        }
+        for name, (node, _, likeness) in self._new:
+            handler = handler_of(node.uses)
+            is_consequential = matching.is_consequential(
+                node, is_idempotent=self._setting.is_idempotent(node)
+            )
+            alike = list(
+                self._unclaimed_alike(
+                    index.alike.get((handler, likeness), []), is_consequential or node.uses == START
+                )
+            )
+            if any(entry.id not in self._may_be_claimed or entry.id in self.orphans for entry in alike):
+                preview.held.append(Held(name, "changed", "same_input", alike))
+            elif is_consequential and orphans.get(handler):
+                preview.held.append(Held(name, "changed", "orphan", orphans[handler]))
+            else:
+                (preview.unknown if alike else preview.runs).append(name)
+        preview.unclaimed = [
+            entry
+            for effects in unclaimed.values()
+            for entry in effects
+            if entry.id in self.orphans
+            or (entry.id not in self._may_be_claimed and entry.effect and entry.effect.is_consequential)
+        ]
+        return preview
+
+    def _unclaimed_alike(self, alike: list[Entry], holds_any: bool) -> Iterator[Entry]:
+        for entry in alike:
+            if entry.id not in self._claimed and (
+                holds_any or (entry.effect and entry.effect.is_consequential)
+            ):
+                yield entry
+
+
+def _is_skipped(node: Node, taken: dict[str, str | None]) -> bool:
+    ports: dict[str, list[str]] = {}
+    for parent, port in node.needs:
+        ports.setdefault(parent, []).append(port)
+    dead = [parent in taken and taken[parent] not in ports[parent] for parent in ports]
+    return bool(dead) and (all(dead) if node.merges else any(dead))
+
+
+def _computed(node: Node, arguments: Json) -> Json:
+    """The result of a built-in that needs nothing but its input."""
+    if node.uses == "core.value@1":
+        return {"port": "success", "output": arguments}
+    if node.uses == "core.branch@1" and isinstance(arguments["condition"], bool):
+        return {"port": "branch_true" if arguments["condition"] else "branch_false", "output": {}}
+    if node.uses == "core.switch@1" and isinstance(case := arguments["value"], str):
+        return {"port": case if case in node.config["cases"] else "default", "output": {}}
+    return None

@@ -1,0 +1,117 @@
+"""What came after what in a lineage, so that compensating one entry reaches all that was built on it.
+
+An entry comes after another if, in some run where both were current, its step was below the other's, or it
+was in a later round of the same loop. Edges that only an earlier or a later version has do not count.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from tickseal.program.compiled import Program
+from tickseal.run.inheritance.record import START, Entry, Inheritance, Place, current_entries, current_places
+
+
+class Home(NamedTuple):
+    """One of the places on the way to an entry."""
+
+    record: Inheritance
+    step_id: str
+    place: Place
+
+
+class _Order:
+    """The steps of one run, or the rounds of one loop, each with the ids of its current entries."""
+
+    def __init__(self, next_of: Callable[[str], Iterable[str]]) -> None:
+        self._next_of = next_of
+        self.entries: dict[str, list[str]] = {}
+        self._passed: set[str] = set()
+
+    def after(self, part: str) -> Iterator[str]:
+        """The entries that came after that part, less those that an earlier call gave."""
+        waiting = [part]
+        while waiting:
+            for later in self._next_of(waiting.pop()):
+                if later not in self._passed:
+                    self._passed.add(later)
+                    waiting.append(later)
+                    yield from self.entries.get(later, ())
+
+
+class Provenance:
+    def __init__(self) -> None:
+        self._entries: dict[str, tuple[Entry, tuple[Home, ...]]] = {}
+        self._parts: dict[str, list[tuple[_Order, str]]] = defaultdict(list)  # by entry, where it has stood
+
+    def entry(self, entry_id: str) -> Entry | None:
+        entry, homes = self._entries.get(entry_id, (None, ()))
+        return entry if entry and any(each is entry for each in homes[-1].place.entries) else None
+
+    def place_of(self, entry: Entry) -> Place:
+        return self._entries[entry.id][1][-1].place
+
+    def note_entry(self, entry: Entry, homes: tuple[Home, ...]) -> None:
+        self._entries[entry.id] = entry, homes
+
+    def note_run(self, program: Program, record: Inheritance) -> None:
+        steps = _Order(lambda step_id: (node.id for node in program.nodes[step_id].dependents))
+        for step_id, place in record.steps.items():
+            self._note_part(steps, step_id, [place])
+        for place in current_places(record.steps.values()):
+            if len(rounds := place.current_rounds) > 1:
+                self._note_loop(rounds)
+
+    def remove(self, entry: Entry, *, is_moving: bool) -> None:
+        if is_moving:
+            self._unsettle(entry)
+        place = self.place_of(entry)
+        place.entries = [each for each in place.entries if each is not entry]
+
+    def compensate(self, entry_ids: Iterable[str]) -> None:
+        """These entries have been undone, with the work of any child that they called."""
+        undone = [entry for entry_id in entry_ids if (entry := self.entry(entry_id))]
+        undone += [below for entry in undone for below in current_entries(self.place_of(entry).below(entry))]
+        for entry in undone:
+            for order, part in self._parts[entry.id]:
+                for later in filter(None, map(self.entry, order.after(part))):
+                    self._make_stale(later)
+        for entry in undone:
+            self._unsettle(entry)
+        for entry in undone:
+            if entry.is_effect or entry.compensation:
+                entry.is_compensated, entry.compensation = True, None
+            if not (entry.uses == START and entry.effect):  # that run still exists
+                entry.effect = entry.result = entry.key = None
+            entry.is_stale = True
+
+    def _note_loop(self, rounds: list[Inheritance]) -> None:
+        order = _Order(lambda number: [str(int(number) + 1)] if int(number) < len(rounds) else [])
+        for number, child in enumerate(rounds):
+            self._note_part(order, str(number), child.steps.values())
+
+    def _note_part(self, order: _Order, part: str, places: Iterable[Place]) -> None:
+        order.entries[part] = [entry.id for entry in current_entries(places)]
+        for entry_id in order.entries[part]:
+            self._parts[entry_id].append((order, part))
+
+    def _make_stale(self, entry: Entry) -> None:
+        entry.is_stale = True
+        self._unsettle(entry)
+
+    def _unsettle(self, entry: Entry) -> None:
+        """No result that was made of this entry can be inherited whole any more."""
+        homes = self._entries[entry.id][1]
+        if homes[-1].place.current != entry.id:
+            return
+        for home, outer in zip(homes[::-1], [*homes[-2::-1], None], strict=True):
+            if not home.place.is_reached:
+                return
+            home.record.settled.pop(home.step_id, None)
+            whole = outer and outer.place.current_entry
+            if outer and outer.record is not home.record:  # it is in a child
+                home.record.output = None
+                if not any(child is home.record for child in outer.place.current_rounds):
+                    return
+            if whole:
+                whole.result = None

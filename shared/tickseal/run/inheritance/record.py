@@ -1,0 +1,213 @@
+"""The record of a lineage: a tree with the shape of its programs, which a redrive is given as one value.
+
+An `Inheritance` is what one run, with the runs that it redrives, leaves behind. It has a `Place` for each
+step. A place holds entries for the step itself, a place for each item, and an inheritance for each child.
+
+Work is **current** if the latest run at each level above it made it or took it up. Only current work goes
+with a result that is inherited whole, such as that of a call.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from tickseal.run.refs import Ref, Values, blob_name
+from tickseal.values import Json, encoded
+
+T = TypeVar("T")
+
+START = "core.start@1"
+INDEXES_CACHED = 16
+
+
+@dataclass
+class Result:
+    port: str
+    output: Ref | None = None
+    error: dict[str, str] | None = None
+
+
+@dataclass
+class Effect:
+    config: Json
+    input: Ref
+    likeness: str  # equal for two calls of one handler that ask for the same thing
+    is_consequential: bool = False
+    is_idempotent: bool = False
+    in_doubt: bool = False
+
+
+@dataclass
+class Compensation:
+    """How the version that did the work would undo it."""
+
+    pin: tuple[str, int, str]  # workflow, version, seal
+    step: str
+    input: Ref | None = None  # None if it cannot be worked out, as when the step gave no output
+    message: Json = None  # for its approvers
+
+
+@dataclass
+class Entry:
+    """What one step did in one run."""
+
+    id: str
+    run: str
+    step: str
+    uses: str
+    matches: list[str]  # digests of contract, config and input: its own, and those that it was kept for
+    order: int  # rises with the time at which the steps ended
+    key: str | None = None
+    result: Result | None = None  # if it may be inherited
+    effect: Effect | None = None
+    compensation: Compensation | None = None
+    expires_at: int | None = None  # of a wait that was cut short
+    signal_id: str | None = None  # of the signal that it took
+    rounds: int = 0  # how many children a call or a loop came to
+    is_list: bool = False  # it is of a whole `for_each` step
+    is_stale: bool = False  # it came after work that has been compensated since
+    is_compensated: bool = False
+    is_released: bool = False
+
+    @property
+    def handler(self) -> str:
+        return handler_of(self.uses)
+
+    @property
+    def is_effect(self) -> bool:
+        return self.effect is not None and not self.is_compensated
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether it stays in the record when its step runs again."""
+        return self.effect is not None or self.compensation is not None
+
+
+@dataclass
+class Place:
+    """All that has happened at one step or item."""
+
+    entries: list[Entry] = field(default_factory=list)
+    items: list["Item"] = field(default_factory=list)
+    rounds: list["Inheritance"] = field(default_factory=list)  # a call has one
+    is_reached: bool = False  # by the latest run
+    current: str | None = None  # the entry of the last run that reached it
+
+    @property
+    def current_entry(self) -> Entry | None:
+        return next((entry for entry in self.entries if entry.id == self.current), None)
+
+    @property
+    def current_rounds(self) -> list["Inheritance"]:
+        entry = self.current_entry if self.rounds else None
+        return self.rounds[: entry.rounds] if entry else []
+
+    def below(self, entry: Entry) -> list["Place"]:
+        """The places of the work that one of its entries stands for: a list's items, or children's steps."""
+        if entry.is_list:
+            return [item.place for item in self.items]
+        return [place for child in self.rounds[: entry.rounds] for place in child.steps.values()]
+
+
+@dataclass
+class Item:
+    value: Ref
+    index: int
+    key: str | None = None
+    place: Place = field(default_factory=Place)
+
+
+@dataclass
+class Inheritance:
+    run: str = ""  # the latest
+    identity: Json = None  # what expressions see as `run`
+    input_hash: str = ""
+    steps: dict[str, Place] = field(default_factory=dict)
+    settled: dict[str, str] = field(default_factory=dict)  # steps with nothing left to do, and their wiring
+    signal_ids: list[str] = field(default_factory=list)
+    unread: list[dict[str, Any]] = field(default_factory=list)  # signals: name, payload and any id
+    # Of a child.
+    match: str = ""  # a digest of its seal and the input that it was sent
+    output: Ref | None = None  # if it completed, and all of its work still stands
+    is_closed: bool = False  # its parent went on, so only the call's own `compensate` undoes it
+
+
+def handler_of(uses: str) -> str:
+    return uses.partition("@")[0]
+
+
+def places_in(places: Iterable[Place]) -> Iterator[Place]:
+    """These places and all below them."""
+    for place in places:
+        yield place
+        yield from places_in(item.place for item in place.items)
+        for child in place.rounds:
+            yield from places_in(child.steps.values())
+
+
+def entries_in(places: Iterable[Place]) -> Iterator[Entry]:
+    return (entry for place in places_in(places) for entry in place.entries)
+
+
+def current_places(places: Iterable[Place]) -> Iterator[Place]:
+    for place in places:
+        if place.is_reached:
+            yield place
+            if (place.items or place.rounds) and (entry := place.current_entry):
+                yield from current_places(place.below(entry))
+
+
+def current_entries(places: Iterable[Place]) -> Iterator[Entry]:
+    return (entry for place in current_places(places) for entry in place.entries if entry.id == place.current)
+
+
+class Index:
+    """A record, with the lookups that a run needs. It is shared, so nothing may change the record."""
+
+    def __init__(self, record: Inheritance) -> None:
+        self.record = record
+        self.entries: dict[str, tuple[Entry, Place]] = {}
+        self.by_handler: dict[str, list[Entry]] = defaultdict(list)
+        self.alike: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+        self.consequential: set[str] = set()  # the handlers that have such an effect
+        self.pairings: dict[tuple[str, str], list[Item | None]] = {}  # by run and list, once worked out
+        for place in places_in(record.steps.values()):
+            for entry in place.entries:
+                self.entries[entry.id] = entry, place
+                if entry.effect and entry.is_effect:
+                    self.by_handler[entry.handler].append(entry)
+                    self.alike[entry.handler, entry.effect.likeness].append(entry)
+                    if entry.effect.is_consequential:
+                        self.consequential.add(entry.handler)
+
+
+# A long list loads its run once for each child that ends, and must not parse the record each time.
+_indexes: dict[str, Index] = {}
+
+
+def index_of(values: Values, ref: Ref) -> Index:
+    name = blob_name(ref) or f"{ref['hash']} {encoded(ref['value'])!r}"
+    index = _indexes.pop(name, None) or Index(loaded(Inheritance, values.get(ref)))
+    _indexes[name] = index  # last, as the most recently used
+    for oldest in list(_indexes)[:-INDEXES_CACHED]:
+        _indexes.pop(oldest, None)
+    return index
+
+
+def stored(values: Values, part: Inheritance | Entry) -> Ref:
+    return values.put_encoded(encoded(_adapters()[type(part)].dump_python(part, exclude_defaults=True)))
+
+
+def loaded(kind: type[T], value: Json) -> T:
+    part: T = _adapters()[kind].validate_python(value)
+    return part
+
+
+@cache
+def _adapters() -> dict[type, TypeAdapter[Any]]:
+    """Built on first use, as most processes never see a redrive."""
+    return {kind: TypeAdapter(kind) for kind in (Inheritance, Entry)}
