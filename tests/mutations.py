@@ -41,9 +41,10 @@ MUTATIONS = [
         ("run/builtins/switch.py", ' if value in node.config["cases"] else "default"', ""),
         (
             "run/decide.py",
-            "arguments = node.bindings(scope)",
-            "from tickseal.program.expressions import compile_template; "
-            "arguments = compile_template(node.bindings(scope))(scope)",
+            "        input_data = checked(",
+            "        from tickseal.program.expressions import compile_template\n"
+            "        arguments = compile_template(arguments)(scope)\n"
+            "        input_data = checked(",
         ),
     ),
     *promise(
@@ -92,9 +93,40 @@ MUTATIONS = [
         "three_layers",
         (
             "journal/versions.py",
-            "published = self.get(tenant, workflow, number)",
-            "published = seal = self.get(tenant, workflow)",
+            "version = self.get(tenant, workflow, number)\n",
+            'version = self.get(tenant, workflow); seal = version["seal"]\n',
         ),
+    ),
+    *promise(
+        "effects_are_remembered",
+        ("engine/lineage.py", "list(_ids_back_from(ledger, last))[::-1]", "[last.run_id]"),
+        (
+            "run/inheritance/matching.py",
+            'lambda index: value_hash(items[index]), lambda item: item.value["hash"]',
+            "str, lambda item: str(item.index)",
+        ),
+        (
+            "run/inheritance/matching.py",
+            'return Verdict("hold", entry, "follows',
+            'Verdict("hold", entry, "follows',
+        ),
+        ("run/inheritance/holds.py", 'return "same_input", found', "pass"),
+        ("run/inheritance/holds.py", " and marks.orphan_count(state, handler)", " and False"),
+        ("run/inheritance/steps.py", "if earlier is None and not watched:", "if True:"),
+        ("run/ending.py", "compensation.list_inherited_work(turn)", "pass"),
+    ),
+    *promise(
+        "values_arrive_whole",
+        ("engine/calling/outputs.py", "finder.check(value, what)", "pass"),
+        ("engine/calling/outputs.py", "check_unchanged(made, value, what)", "pass"),
+        ("values.py", "data = encoded(value)", "data = canonical(value)"),
+    ),
+    *promise(
+        "decided_as_shown",
+        ("gateway/gateway.py", "named - open_ids", "set()"),
+        ("gateway/gateway.py", "if step.lease and", "if False and"),
+        ("run/resolution.py", "resolution.attempt not in (None, step.attempts)", "False"),
+        ("run/resolution.py", "resolution.attempt is None and step.was_resolvable", "False"),
     ),
 ]
 
@@ -129,7 +161,10 @@ SIMULATED = {
     ],
     "an unreadable run backs off": [("journal/journal.py", "due_at=now + RECHECK_MS, ", "")],
     "a sender stays due": [("engine/drive.py", "self.outbox.due_at(state, turn.now)", "None")],
-    "a repeat is ignored": [("engine/family.py", " and step is not None and step.awaits(sender.run_id)", "")],
+    "a repeat is ignored": [
+        ("run/news.py", 'step is not None and step.awaits(sender) and message["number"] > step.heard', "True")
+    ],
+    "a half-seen transaction is read again": [("journal/reading.py", "range(REREADS_MAX, 0, -1)", "()")],
     "the head is read before the log": [
         (
             "journal/journal.py",

@@ -13,7 +13,7 @@ import pytest
 from support import tamper
 from support.crashes import Crash, crash
 from support.world import Args, Out, eventually, on_sqlite, sleep, states, step, wait, waits
-from tickseal import ManualClock, Registry, RetryAfter
+from tickseal import ManualClock, Registry
 from tickseal.api.http import Request, handle
 from tickseal.api.table import OPERATIONS
 from tickseal.durations import instant_ms
@@ -273,11 +273,13 @@ def test_a_clock_that_is_ahead_costs_at_most_a_retry(world, ahead_ms, calls):
 def test_the_delay_is_finite_after_more_than_a_thousand_attempts(world):
     @world.registry.handler("t.never", version=1, effect="pure")
     def never(args: Args, ctx) -> Out:
-        raise RetryAfter(0) if ctx.attempt < 1100 else OSError("down")
+        raise OSError("down")
 
     retry = {"attempts": 2000, "backoff": "1s", "max_backoff": "1m"}
     run = world.start({"a": step("t.never@1", keys={"retry": retry})})
-    due_at = instant_ms(world.tick(max_steps=2000).next_due_at)
+    for _ in range(1100):
+        world.clock.advance("1m")
+        due_at = instant_ms(world.tick().next_due_at)
     assert world.engine.status(run).steps["a"].attempts == 1100
     assert 45_000 <= due_at - world.clock.now_ms() <= 60_000
 

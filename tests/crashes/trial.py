@@ -164,9 +164,9 @@ class Trial:
                 continue
             for wait in engine.status(run.run_id).waiting_for:
                 if wait.reason == "outcome_unknown":
-                    self._resolve(engine, run.run_id, wait.step)
+                    self._resolve(engine, run.run_id, wait.step, wait.attempt)
 
-    def _resolve(self, engine, run_id, step):
+    def _resolve(self, engine, run_id, step, attempt):
         job, attempts = self._job_of(run_id), engine.attempts(run_id, step)
         doubt = (run_id, step, len(attempts))
         if doubt in self._resolved or attempts[-1].outcome in ("leased", "succeeded"):
@@ -175,7 +175,9 @@ class Trial:
         own = [each for each in self.ledger.entries() if (each.get("job"), each.get("step")) == (job, step)]
         if own and own[-1]["what"] == "ended":
             self.ledger.note("resolved", job=job, step=step)
-            engine.resolve(run_id, step, "output", {"token": own[-1]["token"], "padding": ""})
+            engine.resolve(
+                run_id, step, "output", {"token": own[-1]["token"], "padding": ""}, attempt=attempt
+            )
         else:
             self.ledger.note("retried", job=job, step=step)
-            engine.resolve(run_id, step, "retry")
+            engine.resolve(run_id, step, "retry", attempt=attempt)

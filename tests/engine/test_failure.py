@@ -199,3 +199,10 @@ def test_any_wait_that_a_handler_asks_for_ends_at_the_deadline(world, answer):
 
     status = world.run({"a": step("t.far@1", keys={"deadline": "5m"})})
     assert (status.state, status.error.kind) == ("failed", "deadline")
+
+
+def test_being_told_to_come_back_uses_no_attempt_and_ends_at_the_deadline(world):
+    patient = world.start({"a": step(keys={"retry": {"attempts": 1}}, script=["retry_after"] * 4)})
+    assert (world.settle(patient).state, {call["attempt"] for call in world.calls()}) == ("completed", {1})
+    late = world.start({"a": step(keys={"deadline": "5m"}, script=["retry_after"] * 9)})
+    assert world.settle(late).error.kind == "deadline"

@@ -4,11 +4,13 @@ import hashlib
 import json
 
 import pytest
+from pydantic import BaseModel, SecretStr
 
 from support import tamper
+from support.missions import call, publish
 from support.world import Args, Out, chain, eventually, sleep, states, step, value, wait, waits
 from tickseal import Registry
-from tickseal.errors import InvalidFile, Unavailable
+from tickseal.errors import Conflict, InvalidFile, Unavailable
 
 
 def test_programmed_actions_only(world):
@@ -228,3 +230,109 @@ def test_three_layers(world):
     ]
     assert [(call["run"], call["n"]) for call in world.calls()] == [(old, 1)]
     assert [world.engine.layout(f"flow@{number}").nodes["hold"].x for number in (1, 2)] == [10, -500]
+
+
+def test_effects_are_remembered(world):
+    """Each version edits the last. Nothing is paid twice, and the charge is refunded in the end."""
+
+    def version(people, **changes):
+        steps = {
+            "gate": wait("go", timeout="1m"),
+            "charge": step(
+                "t.once@1", ["gate"], {"compensate": {"uses": "t.add@1", "with": {"n": 99}}}, n=50
+            ),
+            "pay": step("t.once@1", ["charge"], {"for_each": {"items": people}}, n="${{ item }}"),
+            "mail": call("mail", ["pay"]),
+            "stop": step("core.fail@1", ["mail"], message="Not yet."),
+        }
+        steps = {name: each for name, each in (steps | changes).items() if each}
+        return world.engine.publish({"name": "flow", "on_failure": "keep", "steps": steps}).version
+
+    def held(run):
+        return {wait.step: wait.change.cause for wait in world.ticked(run).waiting_for if wait.change}
+
+    publish(world, "mail", {"send": step("t.once@1", n=60)})
+    version([1, 2, 3])
+    run = world.engine.start("flow")
+    world.engine.signal(run, "go")
+    assert world.ticked(run).state == "failed"
+
+    # A redrive that gets nowhere forgets nothing.
+    run = world.engine.redrive(run, version([1, 2, 3], gate=wait("other", timeout="1m"))).run_id
+    assert world.settle(run).state == "failed"
+
+    # Items in another order, and a child on a newer version.
+    publish(world, "mail", {"send": step("t.once@1", n=60), "more": value(1)})
+    run = world.engine.redrive(run, version([3, 1, 2], gate=value(1))).run_id
+    assert (held(run), world.ticked(run).error.step) == ({}, "stop")
+
+    edits = {
+        "gate": value(1),
+        "charge": step("t.once@1", ["gate"], n=51),
+        "pay": None,
+        "renamed": step("t.once@1", n=1),
+        "reshaped": step("t.once@1", n=7),
+        "mail": call("mail"),
+    }
+    run = world.engine.redrive(run, version([], **edits | {"stop": None})).run_id
+    assert held(run) == {"charge": "differs", "renamed": "same_input", "reshaped": "orphan"}
+
+    world.engine.cancel(run)
+    assert sorted(effect.input["n"] for effect in world.ticked(run).unclaimed) == [1, 2, 3]
+    assert sorted(seen["n"] for seen in world.calls()) == [1, 2, 3, 50, 60, 99]
+
+
+def test_values_arrive_whole(world):
+    class Row(BaseModel):
+        row: dict[str, float | str] = {}
+        token: SecretStr | None = None
+
+    rows = {
+        "ordered": Row(row={"sku": "x1", "name": "bolt", "amount": 3.5}),
+        "secret": Row(row={"path": "s3://reports/made-up-key/1.csv"}),
+        "masked": Row(token="made-up-token"),
+    }
+
+    @world.registry.handler("t.row", version=1, effect="pure", secrets=["key"])
+    def row(args: Args, ctx) -> Row:
+        return rows[args.text]
+
+    @world.registry.handler("t.header", version=1, effect="pure")
+    def header(args: Row, ctx) -> Out:
+        return Out(n=0, text=",".join(args.row))
+
+    def outcome(name):
+        steps = {
+            "a": step("t.row@1", keys={"secrets": {"key": "t/key"}}, text=name),
+            "b": step("t.header@1", ["a"], row="${{ steps.a.output.row }}"),
+        }
+        status = world.run(steps, output="${{ steps.b.output.text }}")
+        return status.output or status.error.message
+
+    world.engine.set_secret("t/key", "made-up-key")
+    assert outcome("ordered") == "sku,name,amount"
+    assert "at row.path" in outcome("secret")
+    assert "at token" in outcome("masked")
+
+
+def test_decided_as_shown(world):
+    run = world.start({"pay": step("t.once@1", keys={"approval": {}}, script=["raise", "raise"])})
+    world.tick()
+    [first] = world.engine.approvals().items
+    world.approve(run, "pay", request=first.request)
+    [doubt] = world.ticked(run).waiting_for
+    world.engine.resolve(run, "pay", "retry", attempt=doubt.attempt)
+    world.tick()
+
+    # The step has asked again, and a vote that was meant for the first request does not count.
+    for request in (first.request, None):
+        with pytest.raises(Conflict, match="request"):
+            world.approve(run, "pay", "oncall", request=request)
+    world.approve(run, "pay", request=world.engine.approvals().items[0].request)
+    assert waits(world.ticked(run)) == {"pay": "outcome_unknown"}
+
+    # Nor does a second operator's word on the first attempt.
+    for attempt in (doubt.attempt, None):
+        with pytest.raises(Conflict, match="attempt"):
+            world.engine.resolve(run, "pay", "retry", attempt=attempt)
+    assert (waits(world.ticked(run)), len(world.calls())) == ({"pay": "outcome_unknown"}, 2)

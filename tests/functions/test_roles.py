@@ -85,7 +85,7 @@ def test_the_operations_on_runs_and_workflows_stay_within_their_roles(stack):
     for operation in OPERATIONS:
         if operation.method == "GET" and not operation.path.endswith(("draft", "layout")):
             path = operation.path.format(workflow="flow", run_id=run, step="ask")
-            assert stack.http(operation.function, "GET", path)[0] == 200, path
+            assert stack.http(operation.function, "GET", path)[0] == (409 if "redrive" in path else 200), path
     for function, path, body, status in [
         ("publish", "workflows/flow/disable", {"reason": "Repairs"}, 200),
         ("publish", "workflows/flow/enable", None, 200),

@@ -7,7 +7,7 @@ import pytest
 from support import tamper
 from support.chat import chatting, each_tool
 from support.world import Args, Out, chain, step, value, waits
-from tickseal import Context
+from tickseal import Context, Permanent
 from tickseal.store.port import Store
 
 
@@ -118,12 +118,17 @@ def test_no_secret_appears(chat, caplog, capfd):
     caplog.set_level(logging.INFO)
 
     def leak(args: Args, ctx: Context) -> Out:
-        return Out(n=0, text=ctx.secrets["key"])
+        ctx.log.info("Calling with %s", ctx.secrets["key"])
+        if ctx.step_id == "first":
+            raise Permanent(f"{ctx.secrets['key']} was refused")
+        return Out(n=0)
 
     world.registry.handler("t.leak", version=1, effect="pure", secrets=["key"])(leak)
     world.engine.set_secret("t/key", secret)
     granted = {"secrets": {"key": "t/key"}}
-    gated = step("t.leak@1", ["first"], granted | {"approval": {}}, text="${{ steps.first.output.text }}")
+    gated = step(
+        "t.leak@1", ["first.error"], granted | {"approval": {}}, text="${{ steps.first.error.message }}"
+    )
     run = world.start({"first": step("t.leak@1", keys=granted), "a": gated})
     chat.is_down = True
     notes = world.tick().notes

@@ -42,10 +42,11 @@ def test_a_cut_message_has_no_approve_button_and_takes_no_approving_click(chat):
 
 @on_sqlite
 @each_tool
-@pytest.mark.parametrize(("chars", "buttons"), [(900, ["Approve", "Reject"]), (4001, ["Reject"])])
+@pytest.mark.parametrize(("chars", "buttons"), [(900, ["Approve", "Reject"]), (300_000, ["Reject"])])
 def test_the_programs_message_is_shown_whole_or_counts_as_cut(chat, chars, buttons):
     _, message = chat.ask(keys={"approval": {"message": "m" * chars}})
     assert (labels(message), "m" * chars in message.text) == (buttons, "Approve" in buttons)
+    assert chat.world.engine.approvals().items[0].message == "m" * chars
 
 
 @on_sqlite

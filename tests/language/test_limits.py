@@ -127,3 +127,21 @@ def test_shares_survive_a_restart_at_every_step(world):
     publish(world, "child", chain(2))
     status = crawl(world, world.start({"a": call("child", keys=each([0] * 3))}, limits={"steps": 8}))
     assert (status.state, len(world.calls()), status.usage.steps) == ("failed", 5, 8)
+
+
+def test_a_child_that_needs_more_than_an_equal_share_is_given_it(world, charging):
+    publish(world, "child", {"a": step("t.spend@1", n="${{ input.n }}"), "b": step("t.spend@1", ["a"], n=0)})
+    status = world.run({"a": call("child", keys=each([8, 0, 0, 1]), n="${{ item }}")}, limits={"cost": 1})
+    assert (status.state, status.usage.cost) == ("completed", 0.9)
+
+
+@pytest.mark.parametrize("limits", [{"cost": 1}, {"steps": 13}], ids=["cost", "steps"])
+def test_a_child_that_waits_holds_none_of_what_a_grandchild_needs(world, charging, limits):
+    publish(world, "idle", {"w": wait("go"), "list": step(needs=["w"], keys=each("${{ input.list }}"))})
+    publish(world, "busy", {"c": step("t.spend@1", keys=each("${{ input.list }}", 1), n=1)})
+    publish(world, "middle", {"m": call("busy", list=[0] * 9)})
+    run_id = world.start({"a": call("idle", list=[]), "b": call("middle")}, limits=limits)
+    status = world.ticked(run_id)
+    assert (status.steps["b"].state, len(world.calls())) == ("succeeded", 9)
+    world.engine.signal(status.steps["a"].child, "go")
+    assert world.ticked(run_id).state == "completed"

@@ -3,7 +3,7 @@
 import pytest
 
 from support.missions import audited, crawl, each, publish, run_states  # noqa: F401
-from support.world import on_sqlite, sleep, step, waits
+from support.world import on_sqlite, sleep, step, wait, waits
 
 pytestmark = pytest.mark.usefixtures("audited")
 
@@ -65,3 +65,12 @@ def test_loops_side_by_side_survive_a_restart_at_every_step(world):
     status = crawl(world, world.start({"a": loop(world, keys=each([0, 1]))}))
     assert [output["iterations"] for output in status.steps["a"].output] == [3, 3]
     assert sorted(seen["n"] for seen in world.calls()) == [0, 0, 1, 1, 2, 2]
+
+
+def test_signals_that_a_round_leaves_unread_reach_the_next_in_order(world):
+    heard = {"next": {"n": "${{ steps.c.output.n }}"}, "heard": "${{ steps.w.output.payload }}"}
+    run_id = world.start({"a": loop(world, more={"w": wait("go")}, **heard)})
+    first = world.ticked(run_id).steps["a"].child
+    for number in (1, 2, 3):
+        world.engine.signal(first, "go", number, id=str(number))
+    assert world.ticked(run_id).steps["a"].output["last"]["heard"] == 3

@@ -163,7 +163,7 @@ class History:
             if wait.reason == "approval":
                 listed = [(each.run_id, each.step) for each in self._reader.approvals().items]
                 require((run_id, wait.step) in listed, "LIVENESS", run_id, "waits, and nobody was asked")
-            elif wait.reason == "outcome_unknown":
+            elif wait.reason in ("outcome_unknown", "changed"):
                 require(run_id in self._dead_letters(), "DEAD_LETTER", run_id, "is in doubt and not listed")
             elif wait.reason != "event":
                 require(wait.reason in ("child", "capacity"), "LIVENESS", run_id, wait)
@@ -178,7 +178,9 @@ class History:
         elif reason == "event":
             self.people.signal(run_id, None)
         else:
-            self.people.resolve(run_id, step, "output")
+            for wait in self._reader.status(run_id).waiting_for:
+                if wait.step == step:
+                    self.people.resolve(run_id, step, "output", wait.attempt)
 
     def _dead_letters(self):
         return [run.run_id for run in self._reader.dead_letters().items]

@@ -72,8 +72,11 @@ class People:
         elif reason == "event":
             for _ in range(rng.choice([1, 2])):  # twins differ in nothing but their write ids
                 self._spawn(0, self.signal, run_id, rng.choice([None, None, "once"]))
-        elif reason == "outcome_unknown":
-            self.resolve(run_id, step, rng.choice(["retry", "retry", "output", "fail"]))
+        elif reason in ("outcome_unknown", "changed"):
+            attempt = max(
+                (call.context.attempt for call in self._history.seen.calls_of[run_id, step]), default=0
+            )
+            self.resolve(run_id, step, rng.choice(["retry", "retry", "output", "fail"]), attempt)
 
     def start(self, run_id):
         flag = self._history.seen.flags[run_id] = self._rng.random() < 0.5
@@ -98,10 +101,19 @@ class People:
     def signal(self, run_id, signal_id):
         self._act(Act("signal", run_id, detail=signal_id), self._engine.signal, run_id, "go", BAIT, signal_id)
 
-    def resolve(self, run_id, step, action):
+    def resolve(self, run_id, step, action, attempt):
         token = f"<resolved {len(self._history.seen.acts)}>"
         output = {"token": token, "bait": BAIT}
-        self._act(Act(action, run_id, step, token), self._engine.resolve, run_id, step, action, output)
+        self._act(
+            Act(action, run_id, step, token),
+            self._engine.resolve,
+            run_id,
+            step,
+            action,
+            output,
+            None,
+            attempt,
+        )
 
     def cancel(self, run_id):
         compensate = self._rng.random() < 0.8

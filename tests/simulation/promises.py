@@ -140,7 +140,8 @@ class RunCheck:
         step = self._step(name)
         is_idempotent = HANDLERS[kind_of(step)][1]
         leases = Counter((call.context.attempt, call.context.memo) for call in calls)
-        self._require(max(leases.values()) == 1, "LEASED_EXECUTION", name, "had one attempt twice")
+        leases.subtract((call.context.attempt, call.context.memo) for call in calls if call.fate == "defers")
+        self._require(max(leases.values()) <= 1, "LEASED_EXECUTION", name, "had one attempt twice")
         retries = len(self._seen.tried("retry", self._run_id, name))
         most = step["retry"]["attempts"] + retries
         self._require(max(attempt for attempt, _ in leases) <= most, "DEAD_LETTER", name, "ran on")
@@ -218,10 +219,10 @@ class RunCheck:
     def _check_order(self):
         """Of two steps that are ready together, one worker starts the lower id first."""
         firsts = [
-            (call.context.step_id, call.worker, step.get("needs"), step.get("join"))
-            for call in self._calls
-            if (call.context.attempt, call.context.memo) == (1, None) and call.context.step_id in self._steps
-            if not quorum_of(step := self._step(call.context.step_id))
+            (name, self._seen.calls_of[self._run_id, name][0].worker, step.get("needs"), step.get("join"))
+            for name in self._names
+            if name in self._steps and not quorum_of(step := self._step(name))
+            if self._seen.calls_of[self._run_id, name][0].context.attempt == 1
         ]
         for earlier, later in combinations(firsts, 2):
             self._require(earlier[1:] != later[1:] or earlier < later, "DETERMINISTIC_DAG", earlier, later)

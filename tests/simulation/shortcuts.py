@@ -23,9 +23,9 @@ def replaced(owner, name, value):
         setattr(owner, name, old)
 
 
-def _program(sealed, seal):
+def _program(sealed, seal, converts_integers):
     if seal not in _programs:
-        _programs[seal] = Program(sealed, seal)
+        _programs[seal] = Program(sealed, seal, converts_integers)
     return _programs[seal]
 
 

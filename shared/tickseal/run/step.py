@@ -92,6 +92,11 @@ class Step:
         """Whether its handler may have had an effect, if it does not succeed."""
         return self.may_have_acted or self.is_polling
 
+    @property
+    def has_finished_rounds(self) -> bool:
+        """Whether it is a loop with a child that completed, whose work only the loop's success could undo."""
+        return self.iteration > 0 or self.port == "exhausted"
+
     def is_listening(self, reason: str, at: int) -> bool:
         """Whether a fact that arrives at this time can still end its wait."""
         return (

@@ -125,10 +125,13 @@ class _Run:
             for node in state.program.nodes.values()
             if self._is_settled(node)
         }
-        carried = set(run.started.get("signal_ids", ()))
-        own = {key for key, source in state.signal_ids.items() if source == "own" and key not in carried}
-        record.signal_ids = sorted(own.union(record.signal_ids))
         record.unread = (record.unread if run.is_lineage_unread else []) + signals.unread(state)
+        # Format 1 passed unread signals on without their ids, which then belong to no entry.
+        known = {entry.signal_id for entry in self._entries.values()} | {
+            each.get("id") for each in record.unread
+        }
+        own = {key for key, source in state.signal_ids.items() if source == "own"}
+        record.signal_ids = sorted((own - known).union(record.signal_ids))
         for entry_id, mark in state.marks.items():
             if mark == "released" and (entry := self._provenance.entry(entry_id)):
                 entry.is_released = True
@@ -196,7 +199,9 @@ class _Run:
         earlier = self._provenance.entry(entry.id)
         if earlier:  # it goes on with an effect that was in doubt, or has been given one
             self._provenance.remove(earlier, is_moving=self._provenance.place_of(earlier) is not place)
-        place.entries = [each for each in place.entries if each.is_lasting]
+        place.entries = [
+            each for each in place.entries if each.is_lasting or (each.is_compensated and not entry.effect)
+        ]
         place.entries.append(entry)
         place.current, place.is_reached = entry.id, True
         self._entries[step.name] = entry
@@ -256,7 +261,7 @@ class _Run:
         has_acted = step.port == "success" if node.uses == START else has_succeeded or in_doubt
         if has_acted and matching.has_effects(node):
             entry.effect = self._effect(step, wanted, arguments, in_doubt=in_doubt)
-        if has_succeeded or entry.effect:
+        if has_succeeded or entry.effect or step.has_finished_rounds:
             entry.compensation = self._compensation(step)
         return self._continuing(entry, step, place, has_acted=has_acted)
 

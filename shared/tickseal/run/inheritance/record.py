@@ -174,6 +174,7 @@ class Index:
         self.by_handler: dict[str, list[Entry]] = defaultdict(list)
         self.alike: dict[tuple[str, str], list[Entry]] = defaultdict(list)
         self.consequential: set[str] = set()  # the handlers that have such an effect
+        self.lists = {step_id: place for step_id, place in record.steps.items() if place.items}
         self.pairings: dict[tuple[str, str], list[Item | None]] = {}  # by run and list, once worked out
         for place in places_in(record.steps.values()):
             for entry in place.entries:

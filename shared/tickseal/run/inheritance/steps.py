@@ -1,6 +1,7 @@
 """What a run does with its inheritance: as it gets it, before each step starts, and when a step ends."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from tickseal.errors import InvalidInput
@@ -116,6 +117,8 @@ def _run_unless_held(
             "likeness": wanted.likeness,
             "is_consequential": matching.is_consequential(node, is_idempotent=is_idempotent),
         }
+        if check["is_consequential"]:
+            _note_items_gone(turn)
         if holds.hold_if_needed(turn, step, check, key):
             return True
     _go_ahead(turn, step, node, place, key=key, expires_at=tried and tried.expires_at)
@@ -208,9 +211,22 @@ def note_orphans(turn: Turn, events: Iterable[Event]) -> None:
         if place and event["type"] in _STEP_ENDS:
             _orphan(turn, entries_in([place]), waits=[place, *(item.place for item in place.items)])
         elif place and event["type"] == "step_expanded" and event["step"] in turn.state.steps:
-            paired = {id(item) for item in _pairs(turn, turn.state.steps[event["step"]], place)}
-            gone = [item.place for item in place.items if id(item) not in paired]
-            _orphan(turn, entries_in(gone), waits=gone)
+            _orphan_items_gone(turn, turn.state.steps[event["step"]], place)
+
+
+def _note_items_gone(turn: Turn) -> None:
+    """Those of the lists that are ready too, so that no hold depends on which step's id comes first."""
+    for step_id, place in marks.index(turn).lists.items():
+        group = turn.state.steps.get(step_id)
+        if group and group.state == "ready" and turn.state.node(group).for_each:
+            with suppress(InvalidInput):
+                _orphan_items_gone(turn, group, place)
+
+
+def _orphan_items_gone(turn: Turn, group: Step, place: Place) -> None:
+    paired = {id(item) for item in _pairs(turn, group, place)}
+    gone = [item.place for item in place.items if id(item) not in paired]
+    _orphan(turn, entries_in(gone), waits=gone)
 
 
 def _orphan(turn: Turn, entries: Iterable[Entry], waits: Iterable[Place] = ()) -> None:
@@ -233,8 +249,10 @@ def place_of(turn: Turn, step: Step) -> Place | None:
 def _pairs(turn: Turn, group: Step, place: Place) -> list[Item | None]:
     pairings, name = marks.index(turn).pairings, (turn.state.run.first_hash, group.name)
     if name not in pairings:
-        node, items = turn.state.node(group), turn.values.get(group.items)
-        pairings[name] = matching.pair_items(place.items, node, turn.scope(node.reads), items, turn.values)
+        node = turn.state.node(group)
+        scope = turn.scope(node.reads)
+        items = turn.values.get(group.items) if group.items else items_of(node, scope)
+        pairings[name] = matching.pair_items(place.items, node, scope, items, turn.values)
     return pairings[name]
 
 

@@ -85,6 +85,8 @@ def step_woken(state: RunState, event: Event, at: int) -> None:
             "unread": event.get("unread"),
         }
         graph.move(state, step, "ready", **fields)
+    elif step.reason == "approval" and step.is_checked and not (step.was_resolvable or step.resumes):
+        graph.move(state, step, "ready", is_checked=False)  # an orphan may have appeared while it waited
     elif step.reason != "outcome_unknown":
         graph.move(state, step, "ready")
     elif step.answer is None:
@@ -168,7 +170,10 @@ def _ended(state: RunState, step: Step, taken: str | None) -> None:
         undo.ended(state, step)
         return
     node = state.node(step)
-    if step.is_in_doubt and step.state != "succeeded" and node.undo and node.contract["effect"] == "external":
+    may_have_worked = (step.is_in_doubt and node.contract["effect"] == "external") or (
+        node.calls and step.has_finished_rounds
+    )
+    if node.undo and step.state != "succeeded" and step.items is None and may_have_worked:
         state.uncompensated.put(step.name, True)
     if step.index >= 0:
         items.ended(state, step)
