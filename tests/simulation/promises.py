@@ -41,7 +41,7 @@ def _check_keys(seen):
     work_of, key_of, undone = {}, {}, set()
     for call in seen.calls:
         run_id, step, key = call.context.run_id, call.context.step_id, call.context.idempotency_key
-        work = step, call.arguments.model_dump_json()
+        work = step, call.arguments.model_dump_json(), call.context.config.model_dump_json()
         require(work_of.setdefault(key, work) == work, "IDEMPOTENT_RETRY", "two steps share a key", work)
         # A redrive keeps the keys of its first run, unless work was undone.
         for place in [(run_id, step)] if has_undone else [(run_id, step), work]:

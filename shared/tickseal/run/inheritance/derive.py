@@ -191,7 +191,9 @@ class _Run:
         child.output, child.is_closed = ended.output, ended.state == "completed"
 
     def _take_step(self, step: Step) -> None:
-        if step.phase != "do" or not (step.is_counted or step.state in ("succeeded", "failed")):
+        if step.phase != "do" or not (
+            step.is_counted or step.resumes or step.state in ("succeeded", "failed")
+        ):
             return
         homes = self._homes(step)
         place = homes[-1].place
@@ -286,8 +288,11 @@ class _Run:
         if earlier is None:
             return entry
         entry.id = earlier.id
+        if not (step.lease or step.child):  # this run made no call of its own
+            entry.run, entry.step, entry.order = earlier.run, earlier.step, earlier.order
         if entry.effect and earlier.effect:
             entry.effect.is_consequential |= earlier.effect.is_consequential
+            entry.effect.is_idempotent &= earlier.effect.is_idempotent or bool(step.lease)
         if earlier.compensation and (has_acted or earlier.rounds) and not entry.compensation:
             entry.compensation = replace(earlier.compensation, input=None)
         return entry
