@@ -20,6 +20,19 @@ export interface StepExecution {
 export interface StepAttempt { started_at: string; ended_at: string | null; outcome: string; error: Failure | null }
 export interface StepDetail { execution: StepExecution; input: unknown; attempts: StepAttempt[]; instances: string[] }
 
+export interface Effect { id: string; run_id: string; step: string; uses: string; config: object | null; input: unknown; in_doubt: boolean }
+
+export interface Change {
+  cause: "differs" | "follows_compensated" | "started" | "same_input" | "orphan";
+  effects: Effect[];
+  uses: string | null;
+  config: object | null;
+  input: unknown;
+}
+
+export interface Wait { step: string; reason: string; attempt?: number; change?: Change }
+export interface RedrivePlan { inherited: string[]; runs: string[]; held: Wait[]; unknown: string[]; unclaimed: Effect[] }
+
 export interface RunSummary {
   run_id: string;
   workflow: string;
@@ -31,7 +44,7 @@ export interface RunSummary {
 
 export interface WorkflowRun extends RunSummary {
   seal: string | null;
-  waiting_for: { step: string; reason: string }[];
+  waiting_for: Wait[];
   why: string[];
   steps: Record<string, StepExecution>;
   output: unknown;
@@ -41,6 +54,8 @@ export interface WorkflowRun extends RunSummary {
   origin: { run?: string } | null;
   redrive_of: string | null;
   redriven_as: string | null;
+  unclaimed: Effect[];
+  uncompensated: string[];
 }
 
 export interface HistoryEntry {

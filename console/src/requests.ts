@@ -6,7 +6,7 @@ import type { Page } from "./models";
 
 export const LIST_POLL_MS = 3000;
 const changes = new EventTarget();
-const refresh = () => void changes.dispatchEvent(new Event("change"));
+export const refresh = () => void changes.dispatchEvent(new Event("change"));
 
 /** Reads a path, and again after each action and every `everyMs`. A failure keeps the last reply. */
 export function useGet<T>(path: string | null, query: Query = {}, everyMs = 0): { data?: T; error?: ApiError } {

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from support.world import on_sqlite, step, value
@@ -177,3 +178,105 @@ def test_the_end_of_a_long_input_is_within_reach(world, visit):
     inbox = visit("approvals")
     inbox.get_by_role("article").get_by_role("button", name="Next").click()
     expect(inbox.locator("pre")).to_contain_text("the end")
+
+
+def fail_then_publish(world, old, new):
+    """The id of a run that failed after its step `pay`. Version 2 has the new steps."""
+    run = world.run({"pay": old, "end": step(needs=["pay"], script=["permanent"])}, on_failure="keep").run_id
+    world.engine.publish({"name": "flow", "steps": new})
+    return run
+
+
+def pay_each(*numbers):
+    return step("t.once@1", keys={"for_each": {"items": list(numbers)}}, n="${{ item }}", text=MARKUP)
+
+
+def resolve(page, choice):
+    page.get_by_label(choice).check()
+    with replied(page, "POST", "/resolve$") as reply:
+        button(page, "Resolve step").click()
+    return reply.value.status
+
+
+def test_a_dialog_answers_the_attempt_that_it_opened_with(world, visit):
+    run = world.start({"a": step("t.once@1", script=["crash", "raise"])})
+    world.tick()
+    page = visit(f"runs/{run}")
+    button(page, "Resolve").click()
+    world.engine.resolve(run, "a", "retry")
+    world.tick()
+    expect(page.locator(".run-why")).to_contain_text("--attempt 2")
+    assert resolve(page, "run it again") == 409
+    expect(page.get_by_role("alert")).to_contain_text("is at attempt 2, not 1")
+    button(page, "Back").click()
+    button(page, "Resolve").click()
+    assert resolve(page, "run it again") == 200
+    assert (world.ticked(run).state, len(world.calls())) == ("completed", 3)
+
+
+def test_a_changed_step_keeps_the_chosen_effect_and_the_other_is_listed(world, visit):
+    run = world.engine.redrive(fail_then_publish(world, pay_each(10, 20), {"pay": pay_each(30)}), 2).run_id
+    world.tick()
+    page = visit("dead-letters")
+    button(page, "Resolve").click()
+    expect(page.get_by_role("region", name="Now")).to_contain_text('"n": 30')
+    expect(page.get_by_role("region", name="Earlier")).to_contain_text(MARKUP)
+    expect(page.locator("#injected")).to_have_count(0)
+    expect(page.get_by_label("release all")).to_be_visible()
+    page.get_by_label("go on with its result").check()
+    page.locator(".run-effect", has_text='"n": 20').get_by_role("radio").check()
+    assert resolve(page, "go on with its result") == 200
+    assert (world.ticked(run).steps["pay[0]"].output["n"], len(world.calls("pay[0]"))) == (21, 1)
+    page = visit(f"runs/{run}")
+    expect(page.locator(".run-timeline")).to_contain_text("pay[0] was given the earlier result")
+    button(page, "Details").click()
+    expect(page.get_by_role("region", name="Unclaimed effects")).to_contain_text('"n": 10')
+
+
+@pytest.mark.xfail(reason="The API refuses a version in a query.", strict=True)
+def test_a_redrive_shows_the_dry_run_of_the_chosen_version_first(world, visit):
+    run = fail_then_publish(world, step("t.once@1", n=1), {"pay": step("t.once@1", n=2)})
+    page = visit(f"runs/{run}")
+    button(page, "Redrive").click()
+    plan = page.get_by_role("region", name="Dry run")
+    expect(plan.get_by_role("definition")).to_have_text(["pay", "end", "Nothing"])
+    page.get_by_label("Version of flow").fill("3")
+    expect(page.get_by_role("alert")).to_contain_text("3")
+    page.get_by_label("Version of flow").fill("2")
+    expect(plan).to_contain_text("pay: It has already had an effect")
+    assert world.engine.status(run).redriven_as is None
+    button(page, "Start the new run").click()
+    expect(page.locator("[data-run-version]")).to_have_text("version 2")
+    world.tick()
+    button(page, "Resolve").click()
+    expect(page.get_by_label("release all")).to_have_count(0)
+    assert resolve(page, "as a new effect") == 200
+    assert (world.ticked(f"{run}~r1").state, len(world.calls("pay"))) == ("completed", 2)
+
+
+def test_a_compensation_opens_though_its_step_is_gone_and_what_is_left_is_listed(world, visit):
+    undo = {"compensate": {"uses": "t.add@1", "with": {"n": 77}}}
+    new = {"doubt": step("t.pay@1", keys=undo | {"retry": {"attempts": 1}}, script=["crash"])}
+    failed = fail_then_publish(world, step("t.once@1", keys=undo), new)
+    run = world.engine.redrive(failed, 2).run_id
+    world.tick()
+    world.approve(run, "doubt")
+    world.settle(run)
+    page = visit(f"runs/{run}")
+    page.get_by_role("listitem").filter(has_text="is being undone").get_by_role("button").click()
+    expect(page.get_by_role("complementary")).to_contain_text('"n": 77')
+    button(page, "Close the step").click()
+    button(page, "Details").click()
+    expect(page.get_by_role("region", name="Not compensated")).to_contain_text("doubt")
+
+
+def test_the_step_form_sets_a_lists_key_and_keeps_it(world, visit):
+    world.engine.publish({"name": "flow", "steps": {"pay": pay_each(1, 2)}})
+    page = visit("workflows/flow")
+    node(page, "pay").click()
+    page.get_by_label("key", exact=True).fill("${{ item }}")
+    page.get_by_label("concurrency", exact=True).fill("3")
+    assert save_draft(page) == 200
+    world.engine.publish_text(world.engine.draft("flow").text)
+    each = world.engine.program("flow@2")["steps"]["pay"]["for_each"]
+    assert each == {"items": [1, 2], "key": "${{ item }}", "concurrency": 3}

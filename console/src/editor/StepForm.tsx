@@ -24,6 +24,15 @@ const COMMON: Schema = {
   },
 };
 
+const FOR_EACH: Schema = {
+  properties: {
+    items: { type: "array" },
+    key: { type: "string", description: "What a redrive knows an item by, such as ${{ item.id }}. Without it, the item's whole value." },
+    concurrency: { type: "integer", default: 16 },
+  },
+  required: ["items"],
+};
+
 export function StepForm({ program, graph, step, type, apply, attempt }: Props) {
   const at = ["steps", step.id];
   const secrets = Object.fromEntries((type?.secrets ?? []).map((slot) => [slot, { type: "string" }]));
@@ -51,6 +60,7 @@ export function StepForm({ program, graph, step, type, apply, attempt }: Props) 
   return (
     <>
       {fields("Input", [...at, "with"], type?.input)}
+      {step.forEach && fields("For each item", [...at, "for_each"], FOR_EACH)}
       {fields("Config", [...at, "config"], type?.config)}
       {fields("Secrets", [...at, "secrets"], { properties: secrets, required: type?.secrets })}
       <section>

@@ -4,14 +4,16 @@ import { visible } from "../json";
 import { hasEnded, type RunSummary } from "../models";
 import { ListPage, Pager, Progress, RunLink, StatePill, Table, Time, Version } from "../parts";
 import { usePages } from "../requests";
-import { Dismiss, Redrive, Resolve } from "../runs/actions";
-import { stepsWaitingFor, useStatus } from "../runs/status";
+import { Dismiss } from "../runs/actions";
+import { Redrive } from "../runs/Redrive";
+import { Resolve } from "../runs/Resolve";
+import { useStatus, waitsToResolve } from "../runs/status";
 import { Empty } from "../ui";
 
 export function DeadLettersPage() {
   const { items, error, paging } = usePages<RunSummary>("dead-letters", { limit: 25 });
   return (
-    <ListPage title="Dead letters" about="Runs that failed, cannot be read, or have a step whose outcome is unknown.">
+    <ListPage title="Dead letters" about="Runs that failed, cannot be read, or have a step to resolve.">
       <Progress of={items} error={error} />
       {items?.length === 0 && <div className="panel"><Empty title="No dead letters">No run needs a person right now.</Empty></div>}
       {!!items?.length && (
@@ -39,10 +41,10 @@ export function DeadLettersPage() {
   );
 }
 
-/** Only its status says which steps of a live run have an unknown outcome. */
+/** Only its status says which steps of a live run wait to be resolved. */
 function LiveActions({ id }: { id: string }) {
   const { data, error } = useStatus(id);
-  const unknown = stepsWaitingFor(data, "outcome_unknown");
+  const waits = waitsToResolve(data);
   if (!data && !error) return null;
-  return unknown.length ? <Resolve id={id} steps={unknown} /> : <Dismiss id={id} />;
+  return waits.length ? <Resolve id={id} waits={waits} /> : <Dismiss id={id} />;
 }

@@ -6,17 +6,22 @@ import { Canvas } from "../canvas/Canvas";
 import { graphOfSealed } from "../canvas/graph";
 import { useLayout } from "../canvas/useLayout";
 import { visible } from "../json";
-import { hasEnded, type Verification, type WorkflowRun } from "../models";
-import { count, Digest, Facts, Progress, RunLink, StatePill, Time } from "../parts";
+import { type Effect, hasEnded, type Verification, type WorkflowRun } from "../models";
+import { count, Digest, Facts, Pager, Progress, RunLink, StatePill, Time } from "../parts";
 import { useGet } from "../requests";
 import { Empty, ErrorBox, Json, StateIcon } from "../ui";
-import { Cancel, Redrive, Resolve, Signal } from "./actions";
-import { stepsWaitingFor, useStatus } from "./status";
+import { Cancel, Signal } from "./actions";
+import { EarlierEffect } from "./effects";
+import { Redrive } from "./Redrive";
+import { Resolve } from "./Resolve";
+import { useStatus, waitsToResolve } from "./status";
 import { StepPanel } from "./StepPanel";
 import { Timeline } from "./Timeline";
 
 const LIVE_POLL_MS = 1000;
 const UNTIL = /(?<=^Step \S+ waits[a-z ]* until )(\d{4}-\S+Z)/; // the engine's own words, before any of a handler's
+const COMMAND = /(?<=: )(tickseal (?!.*: tickseal ).*)$/; // the last, as a step's input may hold such words too
+const EFFECTS_PER_PAGE = 20;
 const TABS = ["Timeline", "Steps", "Details"];
 
 export function RunPage({ id }: { id: string }) {
@@ -56,7 +61,6 @@ export function RunPage({ id }: { id: string }) {
 }
 
 function Header({ run }: { run: WorkflowRun }) {
-  const unknown = stepsWaitingFor(run, "outcome_unknown");
   return (
     <header className="run-head">
       <div>
@@ -72,7 +76,7 @@ function Header({ run }: { run: WorkflowRun }) {
         </div>
       </div>
       <div className="cluster">
-        {unknown.length > 0 && <Resolve id={run.run_id} steps={unknown} />}
+        <Resolve id={run.run_id} waits={waitsToResolve(run)} />
         {run.state === "failed" && !run.redriven_as && <Redrive run={run} />}
         {!hasEnded(run) && <><Signal id={run.run_id} /><Cancel id={run.run_id} /></>}
       </div>
@@ -104,12 +108,12 @@ function Why({ run }: { run: WorkflowRun }) {
       <StateIcon state={run.state} />
       <div>
         {run.why.map((sentence) => {
-          const [prose, command] = visible(sentence).split(/(?<=: )(tickseal .*)$/);
+          const [prose, command] = visible(sentence).split(COMMAND);
           const pieces = prose.split(UNTIL).map((piece, index) => (index % 2 ? <Time key={index} at={piece} /> : piece));
           return <p key={sentence}>{pieces}{command && <code>{command}</code>}</p>;
         })}
       </div>
-      {stepsWaitingFor(run, "approval").length > 0 && <a className="btn btn-primary" href={path`#/approvals?run=${run.run_id}`}>Review request</a>}
+      {run.waiting_for.some(({ reason }) => reason === "approval") && <a className="btn btn-primary" href={path`#/approvals?run=${run.run_id}`}>Review request</a>}
       {run.redriven_as && <a className="btn" href={path`#/runs/${run.redriven_as}`}>Open the new run</a>}
     </div>
   );
@@ -158,6 +162,28 @@ function Details({ run }: { run: WorkflowRun }) {
       />
       <ErrorBox error={run.error} />
       {run.state === "completed" && <section><h3>Output</h3><Json value={run.output} /></section>}
+      {run.uncompensated.length > 0 && (
+        <section aria-label="Not compensated">
+          <h3>Not compensated</h3>
+          <div className="run-effect">
+            <p className="muted">This work may have happened, and the run could not undo it.</p>
+            <p>{run.uncompensated.join(", ")}</p>
+          </div>
+        </section>
+      )}
+      {run.unclaimed.length > 0 && <Unclaimed effects={run.unclaimed} />}
     </>
+  );
+}
+
+function Unclaimed({ effects }: { effects: Effect[] }) {
+  const [number, setNumber] = useState(1);
+  const end = number * EFFECTS_PER_PAGE;
+  return (
+    <section aria-label="Unclaimed effects">
+      <h3>{count(effects.length, "unclaimed effect")}</h3>
+      {effects.slice(end - EFFECTS_PER_PAGE, end).map((effect) => <div key={effect.id} className="run-effect"><EarlierEffect effect={effect} /></div>)}
+      <Pager number={number} previous={number > 1 ? () => setNumber(number - 1) : undefined} next={end < effects.length ? () => setNumber(number + 1) : undefined} />
+    </section>
   );
 }
