@@ -41,7 +41,11 @@ TOOLS = {
         acts=True,
     ),
     "runs": Tool(),
-    "status": Tool("The commands in `why` are for a person."),
+    "status": Tool(
+        "The commands in `why` are for a person. Only a person can end a wait for `approval`, "
+        "`outcome_unknown` or `changed`, so tell one. Do not start another run to get round it, "
+        "as that can repeat an effect. A wait for `checking` passes by itself."
+    ),
     "history": Tool(),
     "step": Tool(),
 }

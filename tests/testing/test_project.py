@@ -208,3 +208,20 @@ def test_a_connection_reaches_only_what_the_test_connected():
             project.connect("ci", lambda request: request.headers["authorization"] == "Bearer test-secret")
             assert run(project, get=get).steps["get"].output["body"] is True
     assert real == []
+
+
+def test_a_redrive_is_driven_and_its_steps_resolved(project):
+    project.secret("m/key")
+    project.stub("m.double", Permanent("no"), REAL)
+    project.stub("m.send", {"n": 7}, CRASH)
+    failed = run(project, send=SEND, end=DOUBLE | {"needs": "send"}).run_id
+    steps = {"send": SEND | {"with": {"n": 3}}, "more": SEND | {"needs": "send", "with": {"n": 4}}}
+    project.publish({"name": "flow", "steps": steps})
+    new = project.redrive(failed, version=2)
+    assert [wait.reason for wait in project.drive(new).waiting_for] == ["changed"]
+    project.resolve(new, "send", "keep")
+    project.resolve(new, "more", "retry")
+    project.resolve(new, "more", "output", {"n": 9})
+    status = project.status(new)
+    assert (status.state, [each.output["n"] for each in status.steps.values()]) == ("completed", [7, 9])
+    assert [call.step for call in project.calls("m.send")] == ["send", "more", "more"]

@@ -17,6 +17,7 @@ from tickseal.operations.approval_models import ApprovalRequest
 from tickseal.operations.definitions import Given
 from tickseal.operations.engine import Engine
 from tickseal.operations.models import WorkflowRun
+from tickseal.operations.review import Action
 from tickseal.operations.ticks import LONG_TICK
 from tickseal.settings import SETTINGS_FILE, Settings, load_settings
 from tickseal.store import open_store
@@ -149,6 +150,26 @@ class Project:
 
     def cancel(self, run_id: str, compensate: bool = True) -> None:
         self.engine.cancel(run_id, compensate=compensate)
+        self._settle()
+
+    def redrive(self, run_id: str, version: int | None = None, by: str | None = None) -> str:
+        """Take up a failed run, on its own version or on that one. Gives the new run's id."""
+        new = self._as(by).redrive(run_id, version)
+        self._settle()
+        return new.run_id
+
+    def resolve(
+        self,
+        run_id: str,
+        step: str,
+        action: Action,
+        output: Any = None,
+        port: str | None = None,
+        effect: str | None = None,
+    ) -> None:
+        """Settle a step that waits as `outcome_unknown` or `changed`, at its present attempt."""
+        attempt = next((wait.attempt for wait in self.status(run_id).waiting_for if wait.step == step), None)
+        self.engine.resolve(run_id, step, action, output, port, attempt, effect)
         self._settle()
 
     def _settle(self) -> None:
