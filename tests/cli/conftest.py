@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -13,6 +14,9 @@ from typing import NamedTuple
 
 import pytest
 
+from tickseal import Engine
+from tickseal.api.http import handle
+from tickseal.api.server import serving
 from tickseal.cli import main
 from tickseal.operations.engine import local_identity
 
@@ -96,3 +100,19 @@ def on_each_store(cli, location, monkeypatch):
         with Path("tickseal.toml").open("a") as file:
             file.write(f'people.me.local = "{local_identity().partition(":")[2]}"\n')
             file.write('approvals.T2 = {approvers = ["me"], self_approval = true}\n')
+
+
+@pytest.fixture
+def api(cli, tmp_path, capfd):
+    """A stack on stack.db that ticks before each request, as if it had been woken."""
+    registry = runpy.run_path("handlers.py")["registry"]
+    capfd.readouterr()
+    Path("layout.yaml").write_text("{nodes: {a: {x: 1, y: 2}}, viewport: {x: 0, y: 5, zoom: 2}}")
+    with Engine.open(tmp_path / "stack.db", registry) as engine:
+
+        def app(request):
+            engine.run_workflow_tick()
+            return handle(engine, None, request._replace(actor=engine.actor))
+
+        with serving(app) as server:
+            yield server.url

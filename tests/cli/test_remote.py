@@ -1,16 +1,12 @@
 """The commands give the same results through the API as on the store behind it."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
 
 import tickseal
-from tickseal import Engine
-from tickseal.api.http import handle
 from tickseal.api.routes import ROUTES
-from tickseal.api.server import serving
 from tickseal.cli.invocation import Invocation
 
 READS = [
@@ -30,22 +26,6 @@ READS = [
     "validate flow.yaml",
     "check-deploy",
 ]
-
-
-@pytest.fixture
-def api(cli, tmp_path, capfd):
-    """A stack on stack.db that ticks before each request, as if it had been woken."""
-    registry = runpy.run_path("handlers.py")["registry"]
-    capfd.readouterr()
-    Path("layout.yaml").write_text("{nodes: {a: {x: 1, y: 2}}, viewport: {x: 0, y: 5, zoom: 2}}")
-    with Engine.open(tmp_path / "stack.db", registry) as engine:
-
-        def app(request):
-            engine.run_workflow_tick()
-            return handle(engine, None, request._replace(actor=engine.actor))
-
-        with serving(app) as server:
-            yield server.url
 
 
 def test_reading_gives_the_same_text_and_json(cli, api):

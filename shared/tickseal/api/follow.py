@@ -25,10 +25,14 @@ def follow(
 ) -> None:
     watch, quiet_ms = _Watch(client, run_id, observe), 0
     while not should_stop():
-        if watch.read():
+        if has_news := watch.read():
             quiet_ms = 0
-        if watch.has_ended or watch.rests(clock.now_ms(), is_patient=quiet_ms < DELIVERY_MS_MAX):
+        if watch.has_ended:
             return
+        if watch.rests(clock.now_ms(), is_patient=quiet_ms < DELIVERY_MS_MAX):
+            if not has_news:
+                return
+            continue  # the runs were read one after another, and one may have woken another meanwhile
         pause_ms = min(max(quiet_ms // 2, POLL_MS_MIN), POLL_MS_MAX)
         clock.sleep_ms(pause_ms)
         quiet_ms += pause_ms
@@ -100,9 +104,10 @@ def _is_set_aside(status: WorkflowRun) -> bool:
 def _waits(status: WorkflowRun, latest: dict[str, Event], now: int) -> bool:
     """Whether nothing will happen soon without help from outside."""
     reasons = {wait.reason for wait in status.waiting_for}
+    if "checking" in reasons:  # the redrive at its top is about to answer
+        return False
     outlasts_cancel = any(
-        wait.reason in ("outcome_unknown", "child") or wait.step.endswith(undo.SUFFIX)
-        for wait in status.waiting_for
+        wait.reason in ("outcome_unknown", "child") or undo.SUFFIX in wait.step for wait in status.waiting_for
     )
     if not (reasons if status.state == "waiting" else status.state == "cancelling" and outlasts_cancel):
         return False

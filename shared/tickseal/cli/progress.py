@@ -25,6 +25,7 @@ _STATES = {
 ITEMS_SHOWN = 20  # of each list; after them, one in ITEMS_PER_LINE
 ITEMS_PER_LINE = 1000
 CHILD_LINES_MAX = 200
+_PERSONS_REASONS = ("approval", "outcome_unknown", "changed")  # the waits that only a person ends
 
 
 def progress(call: Invocation, driven: str | None = None) -> "Observer":
@@ -35,7 +36,7 @@ def progress(call: Invocation, driven: str | None = None) -> "Observer":
         nonlocal child_lines
         if _needs_a_person(event):
             return True
-        if not _is_sampled(event):
+        if event.get("reason") == "checking" or not _is_sampled(event):
             return False
         child_lines += is_child
         return not is_child or child_lines <= CHILD_LINES_MAX
@@ -57,7 +58,7 @@ def progress(call: Invocation, driven: str | None = None) -> "Observer":
             elif event["type"] == "run_queued":
                 lines.append([prefix, state("waiting"), Span(" (capacity)")])
             elif event["type"] == "run_ended" and driven is None:
-                advice = call.hint(see) if event["state"] == "failed" else ""
+                advice = call.hint(see) if event["state"] == "failed" or event.get("uncompensated") else ""
                 lines.append([prefix, state(event["state"]), Span(advice)])
         if lines:
             call.err.lines(lines)
@@ -66,12 +67,11 @@ def progress(call: Invocation, driven: str | None = None) -> "Observer":
 
 
 def _needs_a_person(event: "Event") -> bool:
-    is_stuck = event.get("reason") in ("approval", "outcome_unknown")
-    return is_stuck or event["type"] in ("step_failed", "run_blocked")
+    return event.get("reason") in _PERSONS_REASONS or event["type"] in ("step_failed", "run_blocked")
 
 
 def _waits_on_others(event: "Event") -> bool:
-    return event.get("reason") in ("approval", "event", "outcome_unknown", "blocked")
+    return event.get("reason") in (*_PERSONS_REASONS, "event", "blocked")
 
 
 def _is_sampled(event: "Event") -> bool:

@@ -19,6 +19,7 @@ input_option = json_option("--input", "The run's input. Default: {}.")
 
 # What only an auditor needs. `--json` has these too.
 _EVIDENCE = {"binding", "code", "input_hash", "lease", "nonce", "request", "seal", "shown", "worker"}
+_EVIDENCE |= {"check", "effect", "hold", "inheritance", "marks", "sealed", "signal_ids", "watched"}
 
 
 @command()

@@ -71,7 +71,10 @@ def status_lines(
         yield f"Usage: {used}"
     if run.output is not None:
         yield f"Output: {brief(run.output, 2000)}"
-    yield from map(hint, run.why)
+    for sentence in run.why:
+        # What comes before a decision quotes the step's input, which must be shown as it is.
+        quoted, words, command = sentence.rpartition(" Decide with")
+        yield quoted + hint(words + command)
     if "blocked" in reasons.values():
         yield hint("When that is mended, move it on with: tickseal tick")
     elif not run.why and run.state in ("running", "waiting", "cancelling"):
