@@ -117,11 +117,14 @@ def test_a_cursor_survives_the_query(world):
 
 def test_reading_writes_nothing(aws, dynamodb_location, tmp_path):
     with closing(World(dynamodb_location, tmp_path)) as world:
+        steps = {"a": step("t.once@1", text="x" * 100_000), "b": step(needs=["a"], script=["permanent"])}
+        failed = world.run(steps).run_id
         run = world.start({"pay": step("t.pay@1")})
         world.tick()
         with aws.meter() as meter:
             for operation in OPERATIONS:
-                path = operation.path.format(workflow="flow", run_id=run, step="pay", name="paid")
+                run_id = failed if operation.path.endswith("/redrive") else run
+                path = operation.path.format(workflow="flow", run_id=run_id, step="pay", name="paid")
                 get, head = send(world, "GET", path), send(world, "HEAD", path)
                 assert get.status == 200 if operation.method == "GET" else get.status in (200, 405)
                 assert (head.status, head.body) == (get.status, b"")
