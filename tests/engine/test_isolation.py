@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import subprocess
 import socketserver
 import sys
 import threading
@@ -67,6 +68,14 @@ def test_an_inherited_connection_is_at_its_end_and_the_workers_goes_on(world, ec
         connection.sendall(b"for the worker")
         assert in_turn(world, lambda _: connection.recv(100).decode(), 1) == [""]
         assert connection.recv(100) == b"for the worker"
+
+
+def test_a_helper_process_of_the_workers_answers_no_handler(world):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as helper:
+        helper.stdin.write(b"for the worker")
+        assert in_turn(world, lambda _: helper.stdout.read(100).decode(), 1) == [""]
+        assert helper.stdout.read(100) == b"for the worker"
+        helper.kill()
 
 
 def test_a_call_that_forks_shares_no_connection_with_its_child(world, echo):

@@ -1,6 +1,6 @@
-"""One tick's deliveries. Those within the store are made at once, and those to the gateway go by courier.
+"""One tick's deliveries. Those within the store are made at once, and slow ones go by courier.
 
-A run has one delivery on its way to the gateway at a time, which keeps its messages in order. One that the
+A run has one delivery with the courier at a time, which keeps its messages in order. One that the
 tick gives up on stays in the run's outbox, and is sent again.
 """
 
@@ -9,12 +9,13 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
+from tickseal.engine import lineage
 from tickseal.engine.courier import PATIENCE_MS, STALL_MS
 from tickseal.engine.drive import Drive
 from tickseal.engine.orders import Machinery, Orders, Outcome
-from tickseal.engine.outbox import Delivery, attempt
+from tickseal.engine.outbox import Delivery, Receiver, attempt
 from tickseal.engine.roster import Roster
-from tickseal.run.events import Event
+from tickseal.run.events import GATEWAY, LINEAGE, Event
 from tickseal.store.port import RunKey
 
 DELIVERIES_AT_ONCE = 8  # each on a thread
@@ -26,12 +27,20 @@ class _Parcel:
     added_at: int  # by the courier's time
     future: Future[Delivery | str] | None = None  # once it is on its way
 
+    @property
+    def to(self) -> str:
+        return str(self.messages[0]["to"])
+
 
 class Deliveries:
     def __init__(
         self, machinery: Machinery, orders: Orders, ends_at: int, roster: Roster, outcome: Outcome
     ) -> None:
-        self._courier, self._gateway = machinery.courier, machinery.gateway
+        self._courier = machinery.courier
+        self._receivers: dict[str, Receiver] = {
+            GATEWAY: machinery.gateway,
+            LINEAGE: partial(lineage.receive, machinery.ledger),
+        }
         self._clock = machinery.ledger.clock
         self._orders = orders
         self._ends_at = ends_at
@@ -50,7 +59,7 @@ class Deliveries:
         if self._clock.now_ms() >= self._ends_at:
             drive.is_stale = True
             return
-        if messages := drive.outbox.take_for_gateway(drive.journal.state):
+        if messages := drive.outbox.take_for_courier(drive.journal.state):
             self._parcels[drive] = _Parcel(messages, self._courier.now_ms())
             self.dispatch()
         self._settle(drive, partial(drive.outbox.deliver, drive.journal))
@@ -63,7 +72,7 @@ class Deliveries:
         for drive, parcel in self._parcels.items():
             key = drive.journal.key
             if parcel.future is None and key not in busy and len(busy) < DELIVERIES_AT_ONCE:
-                call = partial(attempt, self._gateway, key, parcel.messages)
+                call = partial(attempt, self._receivers[parcel.to], key, parcel.messages)
                 parcel.future = self._courier.start(key, call)
                 busy.add(key)
 
@@ -80,13 +89,15 @@ class Deliveries:
                 outcome = parcel.future.result()
             elif is_over:
                 outcome, drive.is_stale = None, True
-                self._note(drive, "had no answer from the gateway by the end of this tick.")
+                self._note(drive, f"had no answer from the {parcel.to} by the end of this tick.")
+            elif parcel.to == LINEAGE and parcel.future and not self._orders.should_stop():
+                continue  # it cannot hang, and would only have to begin again
             elif now - parcel.added_at >= patience_ms or (makes_way and parcel.future is None):
                 outcome = "It did not answer in time."
             else:
                 continue
             del self._parcels[drive]
-            self._settle(drive, partial(drive.outbox.settle_gateway, outcome))
+            self._settle(drive, partial(drive.outbox.settle_courier, outcome))
 
     def _under_way(self) -> dict[RunKey, int]:
         """Each run whose delivery has a thread, perhaps from an earlier tick, and since when."""

@@ -2,8 +2,8 @@
 
 Two processes that read one connection get each other's replies. So each inherited socket is replaced by one
 that is at its end, which a pool takes for a dropped connection and opens anew. Only the descriptor is
-replaced: nothing is sent, so the parent's connection and its TLS session go on. Files that are open for
-writing stay as they are, as the worker's lock and SQLite need.
+replaced: nothing is sent, so the parent's connection and its TLS session go on. Files and pipes that are open
+for writing stay as they are, as the worker's lock, SQLite and queues to the parent need.
 """
 
 import fcntl
@@ -28,6 +28,7 @@ def part_from_worker(own_pipe: int) -> None:
             handler.sock.close()
             handler.sock = None  # or it would drop a record before it connected again
     _reopen_read_files()
+    _end_read_pipes()
     os.register_at_fork(after_in_child=lambda: _replace_sockets(_is_meant_for_child))
 
 
@@ -85,6 +86,14 @@ def _replacement(inherited: socket.socket) -> socket.socket:
     ended, other_end = socket.socketpair()
     other_end.close()
     return ended
+
+
+def _end_read_pipes() -> None:
+    """Put each pipe that is open for reading at its end. One from a helper process is a connection too."""
+    with open(os.devnull, "rb", buffering=0) as ended:  # noqa: PTH123
+        for number in list(_descriptors(stat.S_ISFIFO)):
+            if fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+                os.dup2(ended.fileno(), number, os.get_inheritable(number))
 
 
 def _reopen_read_files() -> None:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from tickseal.engine.recent import Recent
 from tickseal.errors import TicksealError, Unavailable
 from tickseal.journal.journal import Journal
-from tickseal.run.events import GATEWAY, Event
+from tickseal.run.events import GATEWAY, LINEAGE, Event
 from tickseal.run.state import RECHECK_MS, RunState
 from tickseal.store.port import RunKey, Store
 from tickseal.values import Json
 
 MESSAGES_AT_ONCE = 64
 RETRY_MS_MIN = 5_000
+SLOW_RECEIVERS = (GATEWAY, LINEAGE)  # one may hang, and the other reads many logs
 
 
 class Delivery(NamedTuple):
@@ -35,7 +36,7 @@ class Outbox:
         self._receivers = receivers
         self.delivered: dict[int, Json] = {}  # with any answer, and not yet recorded in the log
         self.faults: dict[str, str] = {}  # receivers not to try again in this tick
-        self.at_gateway: list[Event] = []  # on their way there
+        self.with_courier: list[Event] = []  # on their way to a slow receiver
 
     def has_work(self, state: RunState) -> bool:
         return any(message["to"] not in self.faults for message in state.outbox.values())
@@ -43,7 +44,7 @@ class Outbox:
     def deliver(self, journal: Journal) -> list[RunKey]:
         """Deliver to the receivers in the store. Returns the runs that may now have work."""
         batches: dict[str, list[Event]] = {}
-        for message in self._next(journal.state, to_gateway=False):
+        for message in self._next(journal.state, by_courier=False):
             batches.setdefault(message["to"], []).append(message)
         if not batches:
             return []
@@ -60,16 +61,17 @@ class Outbox:
             for run in self._note(messages, outcome)
         ]
 
-    def take_for_gateway(self, state: RunState) -> list[Event]:
-        """Its next messages, for the caller to send. There are no more until `settle_gateway`."""
-        if self.at_gateway:
+    def take_for_courier(self, state: RunState) -> list[Event]:
+        """The caller sends these to their slow receiver. There are no more until `settle_courier`."""
+        if self.with_courier:
             return []
-        self.at_gateway = self._next(state, to_gateway=True)
-        return self.at_gateway
+        messages = self._next(state, by_courier=True)
+        self.with_courier = [message for message in messages if message["to"] == messages[0]["to"]]
+        return self.with_courier
 
-    def settle_gateway(self, outcome: Delivery | str | None) -> Sequence[RunKey]:
+    def settle_courier(self, outcome: Delivery | str | None) -> Sequence[RunKey]:
         """Note how they fared, or with None that nobody knows. Returns the runs that may now have work."""
-        messages, self.at_gateway = self.at_gateway, []
+        messages, self.with_courier = self.with_courier, []
         return () if outcome is None else self._note(messages, outcome)
 
     def due_at(self, state: RunState, now: int) -> int | None:
@@ -81,11 +83,11 @@ class Outbox:
         age_ms: int = now - min(message["sent_at"] for message in state.outbox.values())
         return now + min(max(age_ms // 2, RETRY_MS_MIN), RECHECK_MS)
 
-    def _next(self, state: RunState, *, to_gateway: bool) -> list[Event]:
+    def _next(self, state: RunState, *, by_courier: bool) -> list[Event]:
         waiting = (
             message
             for message in state.outbox.values()
-            if (message["to"] == GATEWAY) == to_gateway
+            if (message["to"] in SLOW_RECEIVERS) == by_courier
             and message["to"] not in self.faults
             and message["number"] not in self.delivered
         )

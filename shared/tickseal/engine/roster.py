@@ -70,7 +70,9 @@ class Roster:
                 key = drive.journal.key
                 self._resting[key] = self.active.pop(key)
                 self._line.send_back(key)
-            elif can_start or drive.has_news(now) or not (is_open or drive.flying or drive.outbox.at_gateway):
+            elif (
+                can_start or drive.has_news(now) or not (is_open or drive.flying or drive.outbox.with_courier)
+            ):
                 steps_left, free = steps_left - steps, free - processes
                 portions.append(Portion(drive, steps, processes))
                 drive.last_turn_at = now

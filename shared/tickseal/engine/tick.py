@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import partial
 
 from tickseal.clock import has_come
-from tickseal.engine import concurrency, due_documents, family, lineage
+from tickseal.engine import concurrency, due_documents, family
 from tickseal.engine.call import request_for, result_of
 from tickseal.engine.deliveries import Deliveries
 from tickseal.engine.drive import Drive
@@ -29,7 +29,7 @@ from tickseal.errors import Corrupt, NotFound, Unavailable
 from tickseal.journal.wakeups import HELPERS_MAX, Wake
 from tickseal.run.attempts import Job, Result
 from tickseal.run.decide import Allowance, Decision
-from tickseal.run.events import CONCURRENCY, LINEAGE, RUN, error
+from tickseal.run.events import CONCURRENCY, RUN, error
 from tickseal.run.state import RECHECK_MS
 from tickseal.store.port import DocumentKey, RunKey
 
@@ -71,7 +71,6 @@ class Tick:
         self._driven, self._told = Recent(ledger), Recent(ledger)
         self._receivers: dict[str, Receiver] = {
             RUN: partial(family.receive, ledger, self._told),
-            LINEAGE: partial(lineage.receive, ledger),
             CONCURRENCY: partial(concurrency.receive, ledger),
         }
         self._flying = 0

@@ -39,6 +39,7 @@ class Values:
         self._fetch = fetch
         self._parsed: dict[str, tuple[Json, int]] = {}
         self._parsed_bytes = 0
+        self.derived: dict[str, Any] = {}  # what callers have worked out from a value, by its hash
         self.unsaved: dict[str, bytes] = {}  # the journal stores these before the record that names them
 
     def put(self, value: Json, what: str) -> Ref:
@@ -51,7 +52,7 @@ class Values:
         return ref
 
     def drop_parsed(self) -> None:
-        self._parsed, self._parsed_bytes = {}, 0
+        self._parsed, self._parsed_bytes, self.derived = {}, 0, {}
 
     def get(self, ref: Ref | None) -> Json:
         """The value is shared, so callers must not change it."""

@@ -15,13 +15,14 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from tickseal.run.refs import Ref, Values, blob_name
+from tickseal.run.refs import Ref, Values
 from tickseal.values import Json, encoded
 
 T = TypeVar("T")
 
 START = "core.start@1"
-INDEXES_CACHED = 16
+LARGE_BYTES_MIN = 128 * 1024
+LARGE_CACHED = 3
 
 
 @dataclass
@@ -186,16 +187,19 @@ class Index:
                         self.consequential.add(entry.handler)
 
 
-# A long list loads its run once for each child that ends, and must not parse the record each time.
-_indexes: dict[str, Index] = {}
+# A long loop loads its run once for each round, and must not parse a large record each time.
+_large: dict[str, Index] = {}  # by blob
 
 
 def index_of(values: Values, ref: Ref) -> Index:
-    name = blob_name(ref) or f"{ref['hash']} {encoded(ref['value'])!r}"
-    index = _indexes.pop(name, None) or Index(loaded(Inheritance, values.get(ref)))
-    _indexes[name] = index  # last, as the most recently used
-    for oldest in list(_indexes)[:-INDEXES_CACHED]:
-        _indexes.pop(oldest, None)
+    index: Index | None = values.derived.get(ref["hash"])
+    if index is None:
+        index = _large.pop(ref.get("blob", ""), None) or Index(loaded(Inheritance, values.get(ref)))
+        values.derived[ref["hash"]] = index
+        if ref.get("bytes", 0) >= LARGE_BYTES_MIN:
+            _large[ref["blob"]] = index  # last, as the most recently used
+            for oldest in list(_large)[:-LARGE_CACHED]:
+                _large.pop(oldest, None)
     return index
 
 
