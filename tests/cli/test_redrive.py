@@ -127,16 +127,6 @@ def test_a_dry_run_tells_what_a_redrive_would_do_and_changes_nothing(place):
     assert ([run["run_id"] for run in place.json("runs")], place.json("history r")) == (["r"], history)
 
 
-@pytest.mark.parametrize(
-    "place",
-    [
-        "store",
-        pytest.param(
-            "api", marks=pytest.mark.xfail(reason="The API refuses a version in a query.", strict=True)
-        ),
-    ],
-    indirect=True,
-)
 def test_a_dry_run_on_another_version_shows_the_effect_that_holds_a_step(place):
     place.fail_then_publish(pay(HOSTILE), pay("new"))
     plan = place("redrive r --version 2 --dry-run").out
@@ -161,3 +151,12 @@ def test_progress_shows_every_changed_item_and_where_to_look(cli):
     place.fail_then_publish(pay_each("gone"), items)
     place("redrive r --version 2")
     assert "r~r1 pay[21] waiting (changed). See: tickseal status r~r1" in place("tick").err
+
+
+def test_run_drives_a_redrive_and_stops_at_a_changed_step(place):
+    place.fail_then_publish(pay("old"), pay("new"))
+    place("redrive r --version 2")
+    assert "pay waiting (changed)" in place("run flow.yaml --id r~r1", code=3).err
+    place.cli(place.offered("--keep"))
+    place("run flow.yaml --id r~r1")
+    assert place.payments() == ["pay"]

@@ -3,7 +3,6 @@
 import json
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from support.world import on_sqlite, step, value
@@ -233,7 +232,6 @@ def test_a_changed_step_keeps_the_chosen_effect_and_the_other_is_listed(world, v
     expect(page.get_by_role("region", name="Unclaimed effects")).to_contain_text('"n": 10')
 
 
-@pytest.mark.xfail(reason="The API refuses a version in a query.", strict=True)
 def test_a_redrive_shows_the_dry_run_of_the_chosen_version_first(world, visit):
     run = fail_then_publish(world, step("t.once@1", n=1), {"pay": step("t.once@1", n=2)})
     page = visit(f"runs/{run}")

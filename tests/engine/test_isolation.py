@@ -9,8 +9,8 @@ import multiprocessing
 import os
 import signal
 import socket
-import subprocess
 import socketserver
+import subprocess
 import sys
 import threading
 from types import SimpleNamespace

@@ -183,6 +183,20 @@ def test_one_resolve_releases_the_orphans_but_not_a_repeat(world):
 
 
 @on_sqlite
+def test_a_release_is_only_for_orphans_and_all_of_them_are_on_show(world):
+    run = failed(
+        world,
+        {"pay": once("${{ item }}", **each([*range(8)])), "own": keyed(1, compensate=undo(9))},
+        on_failure="keep",
+    )
+    status = redriven(world, run, {"own": keyed(2), "pay": once("${{ item }}", **each([100]))})
+    assert [len(wait.change.effects) for wait in status.waiting_for if wait.step == "pay[0]"] == [8]
+    assert any("8 in all" in sentence for sentence in status.why)
+    with pytest.raises(InvalidInput, match="no orphan"):
+        world.engine.resolve(status.run_id, "own", "release")
+
+
+@on_sqlite
 def test_one_effect_is_given_to_one_step(world):
     status = redriven(world, failed(world, {"pay": once(1)}), {"a": once(2), "b": once(3)})
     [effect] = status.waiting_for[0].change.effects

@@ -28,7 +28,7 @@ _PageSize = Annotated[
     int, Field(ge=1, description=f"A page holds at most {PAGE_SIZE_MAX}, unless it is brief.")
 ]
 _Count = Annotated[int, Field(ge=0, lt=2**53)]  # which every store can hold
-_Version = Annotated[int, Field(ge=1, lt=2**53)]
+_Version = Annotated[int | None, Field(ge=1, lt=2**53)]
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _field(parameter: inspect.Parameter) -> tuple[Any, Any]:
     if parameter.name == "limit":  # a remote caller cannot ask for everything at once
         return _PageSize, PAGE_SIZE_DEFAULT
     if parameter.name == "version" and parameter.annotation == int | None:
-        return _Version | None, None
+        return _Version, None
     default = ... if parameter.default is parameter.empty else parameter.default
     return _Count if parameter.annotation is int else parameter.annotation, default
 

@@ -65,8 +65,10 @@ def run(call: Invocation, file: str, input: str | None, id: str | None) -> Exit:
 def _begin(engine: "Engine", version: "WorkflowVersion", value: Json, run_id: str) -> str:
     """Start the run or join it, and say which."""
     earlier, pinned = _find(engine, run_id), f"{version.workflow}@{version.version}"
-    # Either way, so that an id that has another workflow or input is refused.
-    engine.start(version.workflow if earlier else pinned, value, id=run_id)
+    # No start can have a redrive's id, and a redrive has the input of its first run.
+    joins_redrive = earlier and earlier.redrive_of and earlier.workflow == version.workflow and value is None
+    if not joins_redrive:  # new or not, so that an id that has another workflow or input is refused
+        engine.start(version.workflow if earlier else pinned, value, id=run_id)
     if earlier is None:
         return f"Started run {run_id} of {pinned}."
     if earlier.state in _ENDS:

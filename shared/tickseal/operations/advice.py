@@ -108,7 +108,9 @@ def about_change(change: Change) -> str:
     sentences = [f"is held, as {_CAUSES[change.cause]}."]
     if change.uses:
         sentences.append(f"Now: {_call(change.uses, change.config, change.input)}.")
-    sentences += [f"Earlier: {about_effect(effect)}." for effect in change.effects]
+    sentences += [f"Earlier: {about_effect(effect)}." for effect in change.effects[:NAMED_MAX]]
+    if len(change.effects) > NAMED_MAX:
+        sentences.append(f"There are {len(change.effects):,} in all, which --json lists.")
     return " ".join(sentences)
 
 

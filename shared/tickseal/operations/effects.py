@@ -29,6 +29,7 @@ class Effects:
     def __init__(self, ledger: Ledger, journal: Journal) -> None:
         self._ledger = ledger
         self._journals = [journal]  # the run, its parent, and so on up to the arbiter
+        self._orphans_shown: set[str] = set()  # by handler
 
     def change_of(self, step: Step) -> Change:
         journal = self._journals[0]
@@ -37,6 +38,11 @@ class Effects:
         entries: list[Entry] = []
         with suppress(Corrupt, NotFound):  # its arbiter is damaged, which that run's own status says
             cause, entries = self._obstacles(step)
+            handler = handler_of(node.uses)
+            if cause == "orphan" and handler not in self._orphans_shown:  # as `--release` frees them all
+                self._orphans_shown.add(handler)
+                *_, arbiter = self._upwards()
+                entries = list(holds.orphans(arbiter.state, _index(arbiter), handler))
         arguments = node.bindings(Turn(journal.state, journal.values, 0).scope_of(step, node))
         effects = [_shown(entry, journal.values) for entry in entries]
         return Change(

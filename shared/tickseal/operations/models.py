@@ -83,7 +83,7 @@ class Change(Model):
     """Why a step waits as `changed`."""
 
     cause: Literal["differs", "follows_compensated", "started", "same_input", "orphan"]
-    effects: list[Effect]  # the first few that hold it up
+    effects: list[Effect]  # the first few that hold it up; all orphans, for the first step that they hold
     # What the step would do now. A dry run leaves these out.
     uses: str | None = None
     config: Any = None

@@ -55,8 +55,10 @@ def cancel(turn: Turn, actor: str, compensate: bool) -> None:
 def dismiss(turn: Turn, actor: str) -> None:
     run, in_doubt = turn.state.run, turn.state.in_doubt
     if in_doubt:
+        step = turn.state.steps[min(in_doubt)]
         raise Conflict(
-            f"Run {run.id} has a step to resolve. See: tickseal resolve {run.id} {quote(min(in_doubt))}"
+            f"Run {run.id} has a step to resolve first: tickseal resolve {run.id} {quote(step.name)} "
+            f"--attempt {step.attempts} (--output JSON | --retry | --fail)"
         )
     if run.state != "failed" and not (turn.state.ended and (run.undo_error or run.uncompensated)):
         raise Conflict(

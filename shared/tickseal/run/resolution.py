@@ -42,6 +42,10 @@ def step_to_resolve(turn: Turn, resolution: Resolution) -> Step:
         raise InvalidInput(
             f"Step {name} has an unknown outcome. Resolve it with --output, --retry or --fail."
         )
+    if action == "release" and "check" not in step.hold:
+        raise InvalidInput(
+            f"Step {name} is held by its own earlier effect, and no orphan. Use --keep or --retry."
+        )
     if action == "retry" and state.is_winding_down(step) and not step.settling:
         raise Conflict(f"Run {state.run.id} is stopping, so nothing starts. Resolve with --output or --fail.")
     return step
@@ -73,7 +77,8 @@ def result_for(turn: Turn, step: Step, resolution: Resolution, effect: Entry | N
         if not effect or not result or result.error:
             raise InvalidInput(
                 "The earlier effect left no result to keep. If it happened, give one with: "
-                f"tickseal resolve {turn.state.run.id} {quote(step.name)} --output JSON"
+                f"tickseal resolve {turn.state.run.id} {quote(step.name)} --attempt {step.attempts} "
+                f"{f'--effect {effect.id} ' if effect else ''}--output JSON"
             )
         port, output = result.port, turn.values.get(result.output)
         if effect.uses == node.uses:

@@ -39,7 +39,7 @@ def obstacles(state: RunState, index: Index, check: Check) -> tuple[Cause, list[
         if found := list(islice(unclaimed, EFFECTS_SHOWN_MAX)):
             return "same_input", found
     if check["is_consequential"] and marks.orphan_count(state, handler):
-        return "orphan", list(islice(_orphans(state, index, handler), EFFECTS_SHOWN_MAX))
+        return "orphan", list(islice(orphans(state, index, handler), EFFECTS_SHOWN_MAX))
     return None
 
 
@@ -119,7 +119,7 @@ def release(turn: Turn, handler: str) -> None:
     if turn.state.run.arbiter:
         marks.tell_parent(turn, "release", handler=handler)
     else:
-        marks.mark(turn, list(_orphans(turn.state, marks.index(turn), handler)), "released")
+        marks.mark(turn, list(orphans(turn.state, marks.index(turn), handler)), "released")
 
 
 def fresh_key(turn: Turn, step: Step) -> str:
@@ -127,7 +127,7 @@ def fresh_key(turn: Turn, step: Step) -> str:
     return value_hash([turn.state.run.first_hash, step.name])[-64:]
 
 
-def _orphans(state: RunState, index: Index, handler: str) -> Iterator[Entry]:
+def orphans(state: RunState, index: Index, handler: str) -> Iterator[Entry]:
     return (entry for entry in index.by_handler.get(handler, ()) if state.marks.get(entry.id) == "orphan")
 
 
