@@ -319,6 +319,8 @@ def test_decided_as_shown(world):
     run = world.start({"pay": step("t.once@1", keys={"approval": {}}, script=["raise", "raise"])})
     world.tick()
     [first] = world.engine.approvals().items
+    with pytest.raises(Conflict, match="not the open request"):
+        world.approve(run, "pay", request="0" * 32)
     world.approve(run, "pay", request=first.request)
     [doubt] = world.ticked(run).waiting_for
     world.engine.resolve(run, "pay", "retry", attempt=doubt.attempt)

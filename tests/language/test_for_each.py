@@ -119,3 +119,14 @@ def test_a_restart_at_every_step_repeats_no_item(world):
     status = crawl(world, world.start(steps, output="${{ steps.b.output }}"))
     assert status.output == [{"n": 12}, {"n": 22}, {"n": 32}]
     assert sorted(seen["n"] for seen in world.calls()) == [10, 11, 20, 21, 30, 31]
+
+
+def test_a_list_leaves_by_the_port_of_its_first_failure_whatever_fails_later(world):
+    script = "${{ item == 0 ? ['pending', 'pending'] : ['permanent'] }}"
+    steps = {"a": step(keys=each([0, 1], deadline="1m"), script=script), "b": step(needs=["a.error"])}
+    status = world.run(steps)
+    assert (status.state, status.steps["a"].port, status.steps["a[0]"].port) == (
+        "completed",
+        "error",
+        "timeout",
+    )

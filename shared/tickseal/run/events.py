@@ -45,7 +45,7 @@ SIGNERS: dict[str, Role] = {
     "run_queued": "engine",
     "run_admitted": "engine",
     "step_succeeded": "engine",  # step, port, output, inherited?, entry?, effect?
-    "step_failed": "engine",  # step, port, error, output?, inherited?, entry?
+    "step_failed": "engine",  # step, port, error, output?, inherited?, entry?, follows_failure?
     "step_skipped": "engine",  # step
     "step_cancelled": "engine",  # step
     "late_result": "engine",  # step, lease, outcome, port?, output?, error?

@@ -31,6 +31,8 @@ class Turn:
         self.emit("step_succeeded", step=step.name, port=port, output=ref)
 
     def fail(self, step: Step, error: Error, port: str = "error", **fields: Any) -> None:
+        if step.index >= 0 and step.phase == "do" and self.state.steps[step.node].spoiled_by:
+            fields["follows_failure"] = True  # the list leaves by the port of the item that failed first
         self.emit("step_failed", step=step.name, port=port, error=error, **fields)
 
     def wait(self, step: Step, reason: str, until: int | None, **fields: Any) -> None:

@@ -126,7 +126,7 @@ def step_failed(state: RunState, event: Event, at: int) -> None:
     step = graph.move(state, step, "failed", **fields)
     node = state.node(step)
     route = node.route_for(event["port"])
-    if route is None and not (step.index >= 0 and node.optional):
+    if route is None and not (step.index >= 0 and (node.optional or "follows_failure" in event)):
         graph.stop(state, {"step": step.name, **event["error"]})
     _ended(state, step, route)
 
