@@ -536,3 +536,90 @@ def test_a_loop_that_did_not_succeed_cannot_compensate_its_rounds_and_says_so(wo
     steps = paging(world, 2)
     status = world.run({"loop": steps["loop"] | {"compensate": undo(9)}})
     assert (status.uncompensated, done(world)) == (["loop"], [0, 1])
+
+
+def booking(world, n, *more):
+    publish(world, "book", {"book": keyed("${{ input.n }}")} | dict.fromkeys(more, keyed(7)))
+    return {"book": call("book", keys={"compensate": undo(n * 10)}, n=n)}
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("action", "calls", "uncompensated"), [("keep", [1, 10], []), ("retry", [1, 2, 20], ["book"])]
+)
+def test_a_calls_compensate_follows_what_its_child_really_did(world, action, calls, uncompensated):
+    run = failed(world, booking(world, 1), on_failure="keep")
+    status = redriven(world, run, stopping(booking(world, 2)))
+    child = child_of(world, status, "book")
+    assert causes(child) == {"book": "differs"}
+    resolved(world, child, "book", action)
+    assert (world.ticked(status.run_id).uncompensated, done(world)) == (uncompensated, calls)
+
+
+@on_sqlite
+def test_a_call_whose_child_only_adds_work_is_compensated_once(world):
+    run = failed(world, booking(world, 1), on_failure="keep")
+    second = redriven(world, run, stopping(booking(world, 1, "note")), on_failure="keep")
+    assert (redriven(world, second.run_id, {"stop": STOP}).uncompensated, done(world)) == ([], [1, 7, 10])
+
+
+@on_sqlite
+def test_an_effect_in_doubt_whose_gate_is_rejected_is_an_orphan(world):
+    pay = {"pay": step("t.pay@1", keys={"retry": {"attempts": 1}}, n=1, script=["crash"])}
+    run = world.ticked(world.start(pay)).run_id
+    world.approve(run, "pay")
+    world.tick()
+    status = redriven(world, run, pay | {"other": step("t.pay@1", ["pay.rejected"], n=2)})
+    world.reject(status.run_id, "pay")
+    assert causes(world.ticked(status.run_id)) == {"other": "orphan"}
+    world.engine.cancel(status.run_id)
+    assert [effect.in_doubt for effect in world.ticked(status.run_id).unclaimed] == [True]
+
+
+@on_sqlite
+def test_an_orphan_that_can_be_foreseen_holds_a_step_that_comes_before_it(world):
+    def later(condition):
+        return {
+            "if": step("core.branch@1", ["nap"], condition=condition),
+            "nap": sleep("1m"),
+            "old": once(1, "if.branch_true"),
+        }
+
+    run = world.run(later(True) | {"stop": STOP | {"needs": ["old"]}}).run_id
+    assert causes(redriven(world, run, later(False) | {"nap": sleep("1h"), "new": once(2)})) == {
+        "new": "orphan"
+    }
+
+
+@on_sqlite
+def test_a_compensated_step_is_held_by_what_was_done_under_another_name_since(world):
+    charge = once(1, compensate=undo(9))
+    second = redriven(
+        world, failed(world, {"charge": charge}), stopping({"renamed": charge}), on_failure="keep"
+    )
+    assert (causes(redriven(world, second.run_id, {"charge": charge})), done(world)) == (
+        {"charge": "same_input"},
+        [1, 9, 1],
+    )
+
+
+@on_sqlite
+def test_an_added_twin_does_not_wait_for_one_behind_it(world):
+    run = failed(world, {"pay": once("${{ item }}", **each([2, 1], 1))})
+    assert redriven(world, run, {"pay": once("${{ item }}", **each([1, 1, 2], 1))}).state == "completed"
+
+
+@on_sqlite
+def test_a_start_under_another_id_lists_the_first(world):
+    publish(world, "other", {"a": value(1)})
+    run = failed(world, {"charge": value(1), "start": starting()})
+    status = redriven(world, run, {"charge": value(1), "start": starting("o2")})
+    assert [effect.input["id"] for effect in status.unclaimed] == ["o1"]
+
+
+@on_sqlite
+def test_a_new_timeout_counts_from_when_the_wait_began(world):
+    run = world.run({"hear": wait("go", timeout="1h"), "stop": STOP}).run_id
+    world.clock.advance("2h")
+    new = redriven(world, run, {"hear": wait("go", timeout="3h")}).run_id
+    assert (world.after("59m", new).state, world.after("1m", new).state) == ("waiting", "failed")

@@ -9,6 +9,7 @@ from tickseal.journal.journal import Journal, Ledger
 from tickseal.run.events import Event, error
 from tickseal.run.inheritance import steps
 from tickseal.run.inheritance.derive import Log, derive, matters
+from tickseal.run.inheritance.preview import Setting, foreseen_orphans
 from tickseal.run.inheritance.record import Inheritance, stored
 from tickseal.run.refs import Ref, blob_name, ref_to
 from tickseal.run.turn import Turn
@@ -39,16 +40,21 @@ def receive(ledger: Ledger, key: RunKey, messages: list[Event]) -> Delivery:
     started = journal.state.run.started
     # A redrive of format 1 may be half-way, and then its own steps belong in the record.
     last = key if "legacy" in started else RunKey(key.tenant, started["redrive_of"])
-    fault = None
+    fault, orphans = None, set()
     try:
         record = record_of(ledger, last, partial(_saved, ledger, key.tenant))
+        # Whether a handler is idempotent decides how a step waits, and makes no orphan.
+        setting = Setting(journal.values, journal.state.child_program, lambda node: True)
+        orphans = foreseen_orphans(
+            record, journal.state.program, journal.values.get(started["input"]), setting
+        )
     except (Corrupt, NotFound) as damage:
         record, fault = Inheritance(), f"What the earlier runs did cannot be read. {damage}"
 
     def inherit(turn: Turn) -> None:
         if not turn.state.lacks_inheritance:
             return
-        steps.inherit(turn, stored(turn.values, record), **({"fault": True} if fault else {}))
+        steps.inherit(turn, stored(turn.values, record), orphans, **({"fault": True} if fault else {}))
         if fault and not turn.state.run.stopping:
             turn.emit(
                 "run_stopping", error={"step": None, **error("lineage", f"{fault} Restore it, and redrive.")}

@@ -58,7 +58,7 @@ class Effects:
         listed = []
         for entry in (entry for effects in _index(journal).by_handler.values() for entry in effects):
             mark = state.marks.get(entry.id)
-            is_harmless = mark == "replaced" and not (entry.effect and entry.effect.is_consequential)
+            is_harmless = mark == "replaced" and not entry.matters
             if mark not in marks.TAKEN and not is_harmless:
                 listed.append(entry)
         return [_shown(entry, journal.values) for entry in sorted(listed, key=lambda entry: entry.order)]

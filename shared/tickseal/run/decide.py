@@ -183,6 +183,7 @@ def _start(turn: Turn, step: Step, node: Node, deployment: Deployment, worker: s
         elif node.is_builtin:
             BUILTINS[node.uses].start(turn, step, node, arguments)
         else:
+            inheritance.before_lease(turn, step)
             code, idempotent = deployment.code_digest(node), deployment.is_idempotent(node)
             return attempts.lease(
                 turn, step, node, input_data, input_hash, worker=worker, code=code, idempotent=idempotent

@@ -65,6 +65,7 @@ def _announce(turn: Turn) -> None:
             error=run.error,
             steps=run.steps_used,
             cost=run.cost,
+            has_acted=run.has_acted,
             unread=turn.values.put_encoded(encoded(unread)) if unread else None,
             undo_failed=run.undo_error is not None or run.child_undo_failed,
         )

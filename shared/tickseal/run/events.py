@@ -30,7 +30,7 @@ SIGNERS: dict[str, Role] = {
     "step_expanded": "engine",  # step, items, count
     "compensation_begun": "engine",  # step; if inherited: name, entry, by?, sealed?, input?, message?
     "child_heard": "engine",  # step, number
-    "child_ended": "engine",  # step, child, state, output, error, steps, cost, undo_failed, unread?
+    "child_ended": "engine",  # step, child, state, output, error, steps, cost, undo_failed, and so on
     "share_returned": "engine",  # wants
     "child_rested": "engine",  # step, used, wants
     "share_granted": "engine",  # step, share

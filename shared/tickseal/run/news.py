@@ -6,8 +6,8 @@ from tickseal.run.inheritance import holds, marks
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
 
-# `spent_share` comes from format 1 alone, and `unread` from later ones.
-_OF_AN_END = ("step", "state", "output", "error", "steps", "cost", "undo_failed", "unread", "spent_share")
+_OF_AN_END = ("step", "state", "output", "error", "steps", "cost", "undo_failed")
+_OF_AN_END_IN_SOME_FORMATS = ("has_acted", "unread", "spent_share")
 
 
 def take(sender: str, messages: list[Event], turn: Turn) -> None:
@@ -34,7 +34,9 @@ def take(sender: str, messages: list[Event], turn: Turn) -> None:
 def _take_from_child(turn: Turn, step: Step, child: str, message: Event) -> None:
     if message["news"] == "ended":
         turn.emit(
-            "child_ended", child=child, **{name: message[name] for name in _OF_AN_END if name in message}
+            "child_ended",
+            child=child,
+            **{name: message[name] for name in _OF_AN_END + _OF_AN_END_IN_SOME_FORMATS if name in message},
         )
         return
     turn.emit("child_heard", step=step.name, number=message["number"])

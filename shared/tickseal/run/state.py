@@ -77,6 +77,7 @@ class Run:
     error: Json = None
     undo_error: Json = None  # of the first compensation that failed
     child_undo_failed: bool = False
+    has_acted: bool = False  # whether it, or a child, has called an external handler or started a run
     uncompensated: list[str] = []  # the work that it should have undone and could not
     dismissed: bool = False
     redriven_as: str | None = None

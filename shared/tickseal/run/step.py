@@ -58,6 +58,7 @@ class Step:
     carried: Ref | None = None  # a loop's input, after the first
     expires_at: int | None = None  # outlasts `until`: across a loop's iterations, or for a redrive
     timed_out: bool = False
+    has_acted: bool = False  # whether any of its children has
     heard: int = 0  # the number of the last message from its child
     unread: Ref | None = None  # the signals that a loop's last round left
 

@@ -20,7 +20,7 @@ def list_inherited_work(turn: Turn) -> None:
         is_resumed = state.marks.get(entry.id) == "resumed"
         if not is_resumed and (_is_usable(entry) or _has_new_compensation(turn, entry)):
             owed.append(entry.id)
-        elif entry.compensation:
+        elif entry.compensation and not (is_resumed and _is_covered(turn, entry)):
             uncompensated.append(state.claimers.get(entry.id) or f"{entry.step} of run {entry.run}")
     turn.emit("inherited_work_listed", entries=owed, uncompensated=uncompensated)
 
@@ -55,6 +55,16 @@ def _by_earlier_version(turn: Turn, entry: Entry) -> dict[str, Json]:
 
 def _is_usable(entry: Entry) -> bool:
     return entry.compensation is not None and entry.compensation.input is not None
+
+
+def _is_covered(turn: Turn, call: Entry) -> bool:
+    """Whether a call that ran again took up all of its earlier work, and has been compensated itself."""
+    state = turn.state
+    step = state.steps.get(state.claimers.get(call.id, ""))
+    if not call.rounds or step is None or step.state != "compensated":
+        return False
+    earlier = current_entries(marks.index(turn).entries[call.id][1].below(call))
+    return all(state.marks.get(entry.id) in marks.TAKEN for entry in earlier if entry.is_effect)
 
 
 def _has_new_compensation(turn: Turn, entry: Entry) -> bool:

@@ -26,6 +26,7 @@ from tickseal.run.inheritance.record import (
     Place,
     Result,
     current_entries,
+    entries_in,
 )
 from tickseal.run.items import key_of, scope_of_item
 from tickseal.run.refs import Ref
@@ -68,7 +69,6 @@ class _Lineage:
     def __init__(self, read: ReadChild, put: Callable[[Json], Ref]) -> None:
         self.read, self.put = read, put
         self.provenance = Provenance()
-        self.entries_made = 0
 
 
 class _Run:
@@ -212,6 +212,11 @@ class _Run:
             for closing in [place, *(place.below(entry) if entry.is_list else ())]:
                 for child in closing.current_rounds:
                     child.is_closed = True
+        node = self._state.node(step)
+        if entry.rounds and step.output and matching.is_consequential(node, is_idempotent=True):
+            for below in current_entries(place.below(entry)):  # the call's gate or `compensate` is for them
+                if below.effect:
+                    below.effect.is_consequential = True
 
     def _inherited(self, step: Step, place: Place) -> Entry | None:
         """The entry that the step took, as it now stands."""
@@ -238,9 +243,8 @@ class _Run:
 
     def _made(self, step: Step, place: Place) -> Entry:
         state, node = self._state, self._state.node(step)
-        self._lineage.entries_made += 1
         entry_id = value_hash([state.run.id, step.name])[-12:]
-        entry = Entry(entry_id, state.run.id, step.name, node.uses, [], self._lineage.entries_made)
+        entry = Entry(entry_id, state.run.id, step.name, node.uses, [], self._provenance.next_order())
         entry.result, entry.signal_id = self._result(step), step.signal_id
         if step.items is not None:
             return self._made_list(step, place, entry)
@@ -256,7 +260,7 @@ class _Run:
         if node.calls:
             entry.rounds = self._rounds_of(step, node)
         elif step.state == "cancelled":
-            entry.expires_at = step.expires_at
+            entry.expires_at, entry.timeout_ms = step.expires_at, node.timeout_ms
         arguments = node.bindings(self._turn.scope_of(step, node))
         if not node.is_builtin:
             entry.key = state.key_for(step, value_hash(arguments))
@@ -287,7 +291,12 @@ class _Run:
             earlier = next((each for each in same if each.effect and each.effect.is_idempotent), None)
         if earlier is None:
             return entry
+        if earlier.rounds and step.has_acted and _leaves_work_behind(place, entry):
+            earlier.compensation = earlier.compensation and replace(earlier.compensation, input=None)
+            return entry
         entry.id = earlier.id
+        if step.entry == earlier.id:
+            entry.compensation = earlier.compensation
         if not (step.lease or step.child):  # this run made no call of its own
             entry.run, entry.step, entry.order = earlier.run, earlier.step, earlier.order
         if entry.effect and earlier.effect:
@@ -345,6 +354,12 @@ class _Run:
                 compensation.message = gate.message_for(undo, scope, arguments) if undo.approval else None
                 compensation.input = self._lineage.put(arguments)
         return compensation
+
+
+def _leaves_work_behind(place: Place, call: Entry) -> bool:
+    """Whether an earlier child of this call had an effect that its latest children did not take up."""
+    current = {entry.id for entry in current_entries(place.below(call))}
+    return any(entry.is_effect and entry.id not in current for entry in entries_in([place]))
 
 
 def _reports_late_success(event: Event) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 
 from tickseal.run.events import to_run
 from tickseal.run.inheritance import marks
-from tickseal.run.inheritance.matching import Cause
-from tickseal.run.inheritance.record import START, Entry, Index, handler_of
+from tickseal.run.inheritance.matching import Cause, Verdict, Wanted, is_consequential
+from tickseal.run.inheritance.record import Entry, Index, handler_of
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
@@ -19,28 +19,42 @@ from tickseal.values import value_hash
 
 EFFECTS_SHOWN_MAX = 5
 
-Check = dict[str, Any]  # run, step, handler, likeness, is_consequential
+Check = dict[str, Any]  # what a step asks the arbiter, as `check_for` makes it
 
 
 def obstacles(state: RunState, index: Index, check: Check) -> tuple[Cause, list[Entry]] | None:
     """Why the arbiter holds a step that has no effect of its own, with the first few effects that do it."""
     handler, likeness = check["handler"], check["likeness"]
     alike = index.alike.get((handler, likeness), ())
-    holds_any = check["is_consequential"] or handler == handler_of(START)
-    if (holds_any or handler in index.consequential) and marks.taken_count(state, handler, likeness) < len(
-        alike
-    ):
-        unclaimed = (
-            entry
-            for entry in alike
-            if state.marks.get(entry.id) not in marks.TAKEN
-            and (holds_any or (entry.effect and entry.effect.is_consequential))
-        )
-        if found := list(islice(unclaimed, EFFECTS_SHOWN_MAX)):
+    may_matter = check["is_consequential"] or handler in index.consequential
+    if may_matter and marks.taken_count(state, handler, likeness) < len(alike):
+        unclaimed = (entry for entry in alike if state.marks.get(entry.id) not in marks.TAKEN)
+        if found := first_few(entry for entry in unclaimed if is_repeated_by(entry, check)):
             return "same_input", found
     if check["is_consequential"] and marks.orphan_count(state, handler):
-        return "orphan", list(islice(orphans(state, index, handler), EFFECTS_SHOWN_MAX))
+        found = first_few(entry for entry in orphans(state, index, handler) if entry.order > check["since"])
+        return ("orphan", found) if found else None
     return None
+
+
+def check_for(run_id: str, name: str, wanted: Wanted, verdict: Verdict, *, is_idempotent: bool) -> Check:
+    return {
+        "run": run_id,
+        "step": name,
+        "handler": handler_of(wanted.node.uses),
+        "likeness": wanted.likeness,
+        "is_consequential": is_consequential(wanted.node, is_idempotent=is_idempotent),
+        "since": verdict.since,
+    }
+
+
+def is_repeated_by(entry: Entry, check: Check) -> bool:
+    """For an unclaimed effect with the step's handler and input: whether doing it again would matter."""
+    return bool((check["is_consequential"] or entry.matters) and entry.order > check["since"])
+
+
+def first_few(entries: Iterator[Entry]) -> list[Entry]:
+    return list(islice(entries, EFFECTS_SHOWN_MAX))
 
 
 def watched(turn: Turn) -> dict[str, bool]:
@@ -50,7 +64,7 @@ def watched(turn: Turn) -> dict[str, bool]:
         return state.run.watched
     index = marks.index(turn)
     return {
-        handler: handler in index.consequential or handler == handler_of(START)
+        handler: handler in index.consequential
         for handler, effects in index.by_handler.items()
         if marks.taken_count(state, handler) < len(effects)
     }

@@ -35,13 +35,14 @@ class Verdict(NamedTuple):
     resume   the entry may have had its effect: run under its key
     ask      the same, but it is not safe to repeat, so a person must resolve it
     hold     wait as `changed`
-    redo     the entry has been undone, or does no harm: run
-    new      there is no effect here: run, unless one elsewhere stands in the way
+    redo     it has done the same before, which does no harm: run
+    new      run, unless an effect elsewhere stands in the way, of those that came after `since`
     """
 
     action: Literal["inherit", "resume", "ask", "hold", "redo", "new"]
     entry: Entry | None = None
     cause: Cause | None = None
+    since: int = 0
 
 
 def wanted_by(node: Node, arguments: Json) -> Wanted:
@@ -104,7 +105,9 @@ def judge(entries: Sequence[Entry], wanted: Wanted, *, is_idempotent: bool, is_i
         return Verdict("hold", entry, "follows_compensated" if entry in same else "differs")
     # Format 1 could give a failed attempt the key of an earlier effect, which the provider would swallow.
     tried = next((each for each in standing if not any(each.key == other.key for other in effects)), None)
-    return Verdict("redo" if effects or any(entry.is_compensated for entry in same) else "new", tried)
+    # What stood beside its own effect, before that was compensated, cannot be that effect under another name.
+    since = max((entry.order for entry in same if entry.is_compensated), default=0)
+    return Verdict("redo" if any(entry.is_effect for entry in same) else "new", tried, since=since)
 
 
 def pair_items(
@@ -143,7 +146,7 @@ def _pair_twins(indexes: list[int], olds: list[Item]) -> Iterator[tuple[int, Ite
     """Those with effects are matched first, so that none is repeated. Position only settles a tie."""
     if len(olds) > len(indexes):
         olds = sorted(olds, key=_work_done, reverse=True)[: len(indexes)]
-    free, moved = dict.fromkeys(indexes), []
+    free, moved = dict.fromkeys(indexes[: len(olds)]), []  # the first, as later ones may wait for a free slot
     for item in sorted(olds, key=lambda item: item.index):
         if item.index in free:
             del free[item.index]

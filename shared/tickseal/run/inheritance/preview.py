@@ -4,7 +4,7 @@ It goes through the program in order, with the outputs that would be inherited. 
 would have to run first is unknown. A step that only comes after it is judged as if the run gets that far.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,17 +12,14 @@ from typing import NamedTuple
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node, Program
 from tickseal.program.inputs import accepted
-from tickseal.run.inheritance import matching
-from tickseal.run.inheritance.matching import Wanted
+from tickseal.run.inheritance import holds, matching
 from tickseal.run.inheritance.record import (
-    START,
     Entry,
     Index,
     Inheritance,
     Place,
     current_entries,
     entries_in,
-    handler_of,
 )
 from tickseal.run.items import items_of, scope_of_item
 from tickseal.run.refs import Values
@@ -52,10 +49,19 @@ class Setting(NamedTuple):
 
 
 def preview(record: Inheritance, program: Program, run_input: Json, setting: Setting) -> Preview:
+    return _planned(record, program, run_input, setting).finish(Index(record))
+
+
+def foreseen_orphans(record: Inheritance, program: Program, run_input: Json, setting: Setting) -> set[str]:
+    """The entries that no step will claim, by their ids. A redrive marks them before it starts anything."""
+    return _planned(record, program, run_input, setting).orphans
+
+
+def _planned(record: Inheritance, program: Program, run_input: Json, setting: Setting) -> "_Planner":
     planner = _Planner(setting)
     planner.orphans.update(entry.id for entry in matching.gone_entries(record, program, setting.child_of))
     planner.plan_run(record, program, run_input, "")
-    return planner.finish(Index(record))
+    return planner
 
 
 class _Instance(NamedTuple):
@@ -73,7 +79,7 @@ class _Planner:
     def __init__(self, setting: Setting) -> None:
         self._setting, self._values = setting, setting.values
         self._preview = Preview()
-        self._new: list[tuple[str, Wanted]] = []  # the calls with no effect of their own
+        self._new: list[holds.Check] = []  # the calls with no effect of their own
         self._claimed: set[str] = set()
         self._may_be_claimed: set[str] = set()  # by a step that is unknown or held
         self.orphans: set[str] = set()
@@ -150,9 +156,8 @@ class _Planner:
         arguments = node.bindings(step.scope)
         wanted = matching.wanted_by(node, arguments)
         entries = [entry for entry in step.place.entries if entry.is_effect or not step.asks_again]
-        verdict = matching.judge(
-            entries, wanted, is_idempotent=self._setting.is_idempotent(node), is_item=step.is_item
-        )
+        is_idempotent = self._setting.is_idempotent(node)
+        verdict = matching.judge(entries, wanted, is_idempotent=is_idempotent, is_item=step.is_item)
         if verdict.entry and verdict.action == "inherit":
             return self._inherit(step, verdict.entry)
         if verdict.entry and verdict.action in ("hold", "ask"):
@@ -163,7 +168,7 @@ class _Planner:
         if verdict.entry and verdict.action == "resume":
             self._claimed.add(verdict.entry.id)
         if verdict.action == "new" and matching.has_effects(node):
-            self._new.append((step.name, wanted))
+            self._new.append(holds.check_for("", step.name, wanted, verdict, is_idempotent=is_idempotent))
             return None
         preview.runs.append(step.name)
         return self._plan_children(step, arguments) if node.calls else _computed(node, arguments)
@@ -221,37 +226,31 @@ class _Planner:
             handler: [entry for entry in effects if entry.id in self.orphans and not entry.is_released]
             for handler, effects in unclaimed.items()
         }
-        for name, (node, _, likeness) in self._new:
-            handler = handler_of(node.uses)
-            is_consequential = matching.is_consequential(
-                node, is_idempotent=self._setting.is_idempotent(node)
-            )
-            alike = list(
-                self._unclaimed_alike(
-                    index.alike.get((handler, likeness), []), is_consequential or node.uses == START
-                )
-            )
+        for check in self._new:
+            name, handler = check["step"], check["handler"]
+            alike = index.alike.get((handler, check["likeness"]), []) if unclaimed.get(handler) else []
+            alike = [
+                entry
+                for entry in alike
+                if entry.id not in self._claimed and holds.is_repeated_by(entry, check)
+            ]
             if any(entry.id not in self._may_be_claimed or entry.id in self.orphans for entry in alike):
                 preview.held.append(Held(name, "changed", "same_input", alike))
-            elif is_consequential and orphans.get(handler):
-                preview.held.append(Held(name, "changed", "orphan", orphans[handler]))
+            elif check["is_consequential"] and (
+                held_by := holds.first_few(
+                    entry for entry in orphans.get(handler, ()) if entry.order > check["since"]
+                )
+            ):
+                preview.held.append(Held(name, "changed", "orphan", held_by))
             else:
                 (preview.unknown if alike else preview.runs).append(name)
         preview.unclaimed = [
             entry
             for effects in unclaimed.values()
             for entry in effects
-            if entry.id in self.orphans
-            or (entry.id not in self._may_be_claimed and entry.effect and entry.effect.is_consequential)
+            if entry.id in self.orphans or (entry.id not in self._may_be_claimed and entry.matters)
         ]
         return preview
-
-    def _unclaimed_alike(self, alike: list[Entry], holds_any: bool) -> Iterator[Entry]:
-        for entry in alike:
-            if entry.id not in self._claimed and (
-                holds_any or (entry.effect and entry.effect.is_consequential)
-            ):
-                yield entry
 
 
 def _is_skipped(node: Node, taken: dict[str, str | None]) -> bool:

@@ -43,6 +43,11 @@ class Provenance:
     def __init__(self) -> None:
         self._entries: dict[str, tuple[Entry, tuple[Home, ...]]] = {}
         self._parts: dict[str, list[tuple[_Order, str]]] = defaultdict(list)  # by entry, where it has stood
+        self._orders = 0
+
+    def next_order(self) -> int:
+        self._orders += 1
+        return self._orders
 
     def entry(self, entry_id: str) -> Entry | None:
         entry, homes = self._entries.get(entry_id, (None, ()))
@@ -80,7 +85,7 @@ class Provenance:
             self._unsettle(entry)
         for entry in undone:
             if entry.is_effect or entry.compensation:
-                entry.is_compensated, entry.compensation = True, None
+                entry.is_compensated, entry.compensation, entry.order = True, None, self.next_order()
             if not (entry.uses == START and entry.effect):  # that run still exists
                 entry.effect = entry.result = entry.key = None
             entry.is_stale = True

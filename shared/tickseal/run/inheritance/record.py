@@ -61,12 +61,13 @@ class Entry:
     step: str
     uses: str
     matches: list[str]  # digests of contract, config and input: its own, and those that it was kept for
-    order: int  # rises with the time at which the steps ended
+    order: int  # rises with the time at which the step ended or, if it was, was compensated
     key: str | None = None
     result: Result | None = None  # if it may be inherited
     effect: Effect | None = None
     compensation: Compensation | None = None
     expires_at: int | None = None  # of a wait that was cut short
+    timeout_ms: int | None = None  # of that wait
     signal_id: str | None = None  # of the signal that it took
     rounds: int = 0  # how many children a call or a loop came to
     is_list: bool = False  # it is of a whole `for_each` step
@@ -81,6 +82,11 @@ class Entry:
     @property
     def is_effect(self) -> bool:
         return self.effect is not None and not self.is_compensated
+
+    @property
+    def matters(self) -> bool:
+        """Whether it is an effect that no other step may repeat, and that is listed if none claims it."""
+        return self.effect is not None and (self.effect.is_consequential or self.uses == START)
 
     @property
     def is_lasting(self) -> bool:
@@ -174,7 +180,7 @@ class Index:
         self.entries: dict[str, tuple[Entry, Place]] = {}
         self.by_handler: dict[str, list[Entry]] = defaultdict(list)
         self.alike: dict[tuple[str, str], list[Entry]] = defaultdict(list)
-        self.consequential: set[str] = set()  # the handlers that have such an effect
+        self.consequential: set[str] = set()  # the handlers with an effect that must not be repeated
         self.lists = {step_id: place for step_id, place in record.steps.items() if place.items}
         self.pairings: dict[tuple[str, str], list[Item | None]] = {}  # by run and list, once worked out
         for place in places_in(record.steps.values()):
@@ -183,7 +189,7 @@ class Index:
                 if entry.effect and entry.is_effect:
                     self.by_handler[entry.handler].append(entry)
                     self.alike[entry.handler, entry.effect.likeness].append(entry)
-                    if entry.effect.is_consequential:
+                    if entry.matters:
                         self.consequential.add(entry.handler)
 
 

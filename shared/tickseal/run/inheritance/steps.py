@@ -38,8 +38,8 @@ def ask_for_inheritance(turn: Turn) -> None:
         turn.emit("message_sent", to=LINEAGE, news="inherit")
 
 
-def inherit(turn: Turn, ref: Ref, **fields: Any) -> None:
-    """Take a record. A child also gets `marks`, `arbiter` and `watched`, as `for_child` gives them."""
+def inherit(turn: Turn, ref: Ref, orphans: Iterable[str] = (), **fields: Any) -> None:
+    """Take a record, and the orphans that can be foreseen. A child's `fields` come from `for_child`."""
     state, record = turn.state, index_of(turn.values, ref).record
     turn.emit(
         "inherited",
@@ -56,8 +56,8 @@ def inherit(turn: Turn, ref: Ref, **fields: Any) -> None:
         _skip_own_work(turn, record)
     else:
         signals.pass_on(turn, record.unread, record.run)
-    if not state.run.arbiter:
-        _orphan(turn, matching.gone_entries(record, state.program, state.child_program))
+    entries = index_of(turn.values, ref).entries
+    _orphan(turn, (entries[entry_id][0] for entry_id in sorted(orphans)))
 
 
 def _skip_own_work(turn: Turn, record: Inheritance) -> None:
@@ -97,7 +97,8 @@ def take_up(turn: Turn, step: Step, node: Node, *, is_idempotent: bool) -> bool:
     else:
         _resume(turn, step, place, entry, key=entry.key, may_have_acted=True)
         if verdict.action == "resume":
-            return False
+            return False  # it takes the effect when it is leased, as its gate may yet be rejected
+        marks.mark(turn, [entry], "resumed")
         why = error("in_doubt", f"It was left in doubt by step {entry.step} of run {entry.run}.")
         turn.wait(step, "outcome_unknown", None, error=why)
     return True
@@ -110,19 +111,20 @@ def _run_unless_held(
     # A redrive of format 1 shares its nonce with the runs before it, so its usual keys may be taken.
     key = tried.key if tried else holds.fresh_key(turn, step) if "legacy" in run.started else None
     if verdict.action == "new" and matching.has_effects(node):
-        check = {
-            "run": run.id,
-            "step": step.name,
-            "handler": handler_of(node.uses),
-            "likeness": wanted.likeness,
-            "is_consequential": matching.is_consequential(node, is_idempotent=is_idempotent),
-        }
+        check = holds.check_for(run.id, step.name, wanted, verdict, is_idempotent=is_idempotent)
         if check["is_consequential"]:
             _note_items_gone(turn)
         if holds.hold_if_needed(turn, step, check, key):
             return True
-    _go_ahead(turn, step, node, place, key=key, expires_at=tried and tried.expires_at)
+    _go_ahead(turn, step, node, place, key=key, expires_at=tried and _deadline(tried, node))
     return False
+
+
+def _deadline(wait: Entry, node: Node) -> int | None:
+    """A wait keeps the time at which it began, so a new timeout counts from then."""
+    if wait.expires_at is None or wait.timeout_ms is None:  # a sleep has no timeout
+        return wait.expires_at
+    return node.timeout_ms and wait.expires_at - wait.timeout_ms + node.timeout_ms
 
 
 def _go_ahead(turn: Turn, step: Step, node: Node, place: Place, **fields: Json) -> None:
@@ -132,9 +134,13 @@ def _go_ahead(turn: Turn, step: Step, node: Node, place: Place, **fields: Json) 
 
 
 def _resume(turn: Turn, step: Step, place: Place, entry: Entry, **fields: Json) -> None:
-    marks.mark(turn, [entry], "resumed")
-    _pass_over(turn, place, turn.state.node(step))
+    _pass_over(turn, Place([each for each in place.entries if each is not entry]), turn.state.node(step))
     turn.emit("step_checked", step=step.name, resumes=entry.id, **fields)
+
+
+def before_lease(turn: Turn, step: Step) -> None:
+    if step.resumes:
+        marks.mark(turn, [marks.index(turn).entries[step.resumes][0]], "resumed")
 
 
 def _take_up_list(turn: Turn, step: Step, node: Node, place: Place) -> bool:
@@ -261,6 +267,7 @@ def reopen_call(turn: Turn, step: Step) -> None:
     place = place_of(turn, step) if turn.state.run.inheritance and not step.iteration else None
     for entry in place.entries if place else ():
         if place and entry.rounds and entry.compensation and marks.is_free(turn.state, entry):
+            marks.mark(turn, [entry], "resumed")
             _resume(turn, step, place, entry)
 
 

@@ -55,6 +55,8 @@ def redriven(state: RunState, event: Event, at: int) -> None:
 def message_sent(state: RunState, event: Event, at: int) -> None:
     number = state.run.messages_sent = state.run.messages_sent + 1
     state.outbox.put(str(number), event | {"number": number, "sent_at": at})
+    if event["news"] == "start":
+        state.run.has_acted = True
 
 
 def message_delivered(state: RunState, event: Event, at: int) -> None:

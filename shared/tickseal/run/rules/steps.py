@@ -32,6 +32,8 @@ def step_leased(state: RunState, event: Event, at: int) -> None:
     step = state.open_step(event)
     if state.node(step).approval and step.approved != event["input_hash"]:
         raise Corrupt(f"Step {step.name} is leased without an approval of its input.")
+    if not state.run.has_acted and state.node(step).contract["effect"] == "external":
+        state.run.has_acted = True
     graph.move(
         state,
         step,
@@ -110,10 +112,13 @@ def step_succeeded(state: RunState, event: Event, at: int) -> None:
             raise Corrupt(f"Step {step.name} succeeds without an approval.")
     if step.error:
         fields["error"] = None
+    if step.resumes and node.calls and not step.has_acted:  # its children only took up the earlier work
+        fields["entry"] = step.resumes
+        state.marks.put(step.resumes, "claimed")
     step = graph.move(state, step, "succeeded", port=event["port"], output=event["output"], **fields)
     if node.undo and step.items is None and step.entry is None:  # what it inherited is undone after its own
         undo.remember(state, step)
-        if step.resumes:
+        if step.resumes and not node.calls:
             state.marks.put(step.resumes, "settled")
     _ended(state, step, step.port)
 
