@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: installs bench demo docs test simulate lint build kills console
+.PHONY: installs bench demo docs test simulate model lint build kills console
 
 demo: .venv/base.installed
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,11 @@ FIRST ?= 0
 COUNT ?= 100000
 simulate: .venv/dev.installed
 	PYTHONPATH=tests $(BIN)/python -m simulation $(FIRST) $(COUNT)
+
+# Random programs and chains of redrives, on the engine and on a model of the docs. One that fails prints its seed.
+model: COUNT = 20000
+model: .venv/dev.installed
+	PYTHONPATH=tests $(BIN)/python -m model $(FIRST) $(COUNT) --processes 2
 
 # Times tickseal beside its peers. For more rounds and the plot: make bench BENCH="7 --plot"
 bench: .venv-bench/installed

@@ -1,0 +1,1 @@
+"""An independent model of the documented semantics, played against the engine on random programs."""
