@@ -5,6 +5,7 @@ from contextlib import suppress
 from tickseal.errors import Forbidden, Unavailable
 from tickseal.gateway.channel import Notice
 from tickseal.gateway.channels import Channels
+from tickseal.gateway.chat_calls import ChatCalls
 from tickseal.gateway.hints import Entry, Hints, Listing
 from tickseal.gateway.policy import Rules, Terms
 from tickseal.journal.journal import Journal, Ledger
@@ -24,6 +25,7 @@ class Requests:
         self.hints = Hints(ledger.store)
         self._rules = rules
         self._channels = channels
+        self._calls = ChatCalls(ledger.clock)
 
     def receive(self, key: RunKey, messages: list[Event], *, is_stack: bool = False) -> None:
         """Take a run's news. If a chat tool fails, the rest is done, and the run sends the same again.
@@ -101,12 +103,14 @@ class Requests:
             return shown  # posted by a gateway that stopped before it could sign
         self._check_time(give_up_at)
         self.hints.put_handle(request_id, key, step.name)
-        reference = self._channels.get(tool).post(target, self._notice(journal, step), shown["text"])
+        with self._calls.calling(channel):
+            reference = self._channels.get(tool).post(target, self._notice(journal, step), shown["text"])
         entry = Entry(
             run=key.run_id, step=step.name, channel=channel, reference=reference, text=shown["text"]
         )
         if not self.hints.put_entry(key.tenant, request_id, entry, listing.revision):
-            with suppress(Unavailable):  # another tick has posted it too, or it has closed meanwhile
+            # Another tick has posted it too, or it has closed meanwhile.
+            with suppress(Unavailable), self._calls.calling(channel):
                 self._channels.get(tool).close(target, reference, shown["text"], "This copy is out of date.")
         return shown
 
@@ -116,7 +120,8 @@ class Requests:
             if entry and entry.channel:
                 self._check_time(give_up_at)
                 tool, _, target = entry.channel.partition(":")
-                with suppress(LookupError, TypeError):  # a damaged reference names no message to close
+                # A damaged reference names no message to close.
+                with suppress(LookupError, TypeError), self._calls.calling(entry.channel):
                     self._channels.get(tool).close(target, entry.reference, entry.text, _outcome(message))
             if not revision or self.hints.delete_entry(key.tenant, message["request"], revision):
                 return
