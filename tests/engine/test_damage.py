@@ -196,3 +196,13 @@ def test_a_receiver_in_the_store_that_raises_something_unexpected_only_delays_it
         [note] = world.tick().notes
     assert ("ZeroDivisionError" in note, world.engine.status(healthy).state) == (True, "completed")
     assert world.settle(parent, "2h", "30m").state == "completed"
+
+
+def test_a_place_that_is_made_due_keeps_its_turn(world):
+    start_keyed(world, "abc")
+    world.tick()
+    [place] = world.store.documents("default", "queue")
+    world.store.put_document(place.key, place.body, place.revision, 1)
+    world.tick()
+    assert world.store.due(1, 10) == []
+    assert world.settle("c", "3h", "1h").state == "completed"

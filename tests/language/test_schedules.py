@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from support.crashes import Crash, before, crash, unverified
-from support.world import on_sqlite, step
+from support.world import on_sqlite, sleep, step, wait
 from tickseal.durations import duration_ms, instant_ms
 from tickseal.journal.wakeups import WATCHDOG
 
@@ -170,3 +170,28 @@ def test_a_tick_under_a_clock_that_was_behind_starts_no_slot_from_before_the_pub
     with clock_off_by(world, -365):
         world.tick()
     assert [calls_after(world, duration) for duration in ("10m", "20m")] == [0, 1]
+
+
+def publish_keyed(world, steps):
+    schedule, concurrency = {"cron": "0 * * * *"}, {"max": 1}
+    world.engine.publish({"name": "job", "steps": steps, "schedule": schedule, "concurrency": concurrency})
+
+
+@pytest.mark.parametrize(("right_ticks", "wrong_ticks"), [(0, 1), (0, 2), (2, 1)])
+def test_a_run_that_a_wrong_clock_left_asleep_does_not_keep_the_key(world, right_ticks, wrong_ticks):
+    naps = {"one": sleep("90m"), "two": sleep("10m", ["one"])}
+    publish_keyed(world, naps | {"a": step(needs=["two"])})
+    for _ in range(right_ticks):
+        calls_after(world, "1h")
+    with clock_off_by(world, 365):
+        for _ in range(wrong_ticks):
+            calls_after(world, "1h")
+    assert [calls_after(world, "1h") for _ in range(7)][-1] == 2
+
+
+@on_sqlite
+def test_a_run_of_a_wrong_clock_keeps_the_key_if_a_signal_can_wake_it(world):
+    publish_keyed(world, {"a": step(), "go": wait("go", ["a"]), "nap": sleep("1m")})
+    with clock_off_by(world, 365):
+        world.tick()
+    assert [calls_after(world, "1h") for _ in range(3)] == [1, 1, 1]

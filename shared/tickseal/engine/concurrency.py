@@ -13,6 +13,7 @@ from typing import Annotated
 from pydantic import Field
 
 from tickseal.engine.outbox import Delivery
+from tickseal.engine.slot_runs import sleeps_in_the_future
 from tickseal.errors import Corrupt, NotFound, Unavailable
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.journal.wakeups import Wake
@@ -50,6 +51,11 @@ def queued_runs(ledger: Ledger, tenant: str, key: str, is_wanted: Callable[[str]
     return (run_id for run_id in run_ids if is_wanted(run_id) and _is_live(ledger, RunKey(tenant, run_id)))
 
 
+def admit_queued(ledger: Ledger, tenant: str, key: str) -> None:
+    """Give the key to the runs that there is now room for, though no holder has released it."""
+    _settle(ledger, tenant, key, set())
+
+
 def take_place(ledger: Ledger, run: RunKey, ticket: Json) -> None:
     with suppress(Unavailable):  # the run exists, and its first tick does this again
         _enqueue(ledger, run, ticket)
@@ -74,6 +80,10 @@ def note_abandoned(ledger: Ledger, run: RunKey, workflow: str) -> None:
 
 def reclaim(ledger: Ledger, note: DocumentKey) -> list[RunKey]:
     """Returns the runs that it admitted. The abandoned run's log cannot say which key it holds."""
+    if not note.name.startswith("/"):  # a place, which only damage makes due: take it out of the index
+        if (place := read_document(ledger.store, note, int)).revision:
+            ledger.store.put_document(note, canonical(place.value), place.revision)
+        return []
     _, workflow, *rest = note.name.split("/")
     if len(rest) > 1:
         return _admit_late(ledger, note, f"{workflow}/{rest[0]}", RunKey(note.tenant, rest[1]))
@@ -135,7 +145,7 @@ def _promote(ledger: Ledger, tenant: str, key: str, gone: set[str], woken: list[
     run_id = _run_at(first.key.name)
     if run_id in holders or run_id in gone:
         store.delete_document(first.key, first.revision)
-    elif len(holders) < _holders_max(ledger, first):
+    elif _has_room(ledger, holders, first):
         save([*holders, run_id], first.key.name)
     else:
         ended = {each for each in holders if not _is_live(ledger, RunKey(tenant, each))}
@@ -166,6 +176,15 @@ def _holders_by_their_logs(ledger: Ledger, tenant: str, key: str) -> Iterator[st
             ) from None
         if state.run.started.get("ticket", {}).get("key") == key and not (state.run.queued or state.ended):
             yield run_id
+
+
+def _has_room(ledger: Ledger, holders: list[str], place: Found[int]) -> bool:
+    """A holder that a wrong clock left asleep does not count, or it would silence its schedule until then."""
+    holders_max = _holders_max(ledger, place)
+    runs = (RunKey(place.key.tenant, run_id) for run_id in holders)
+    return (
+        len(holders) < holders_max or sum(not sleeps_in_the_future(ledger, run) for run in runs) < holders_max
+    )
 
 
 def _holders_max(ledger: Ledger, place: Found[int]) -> int:

@@ -5,7 +5,6 @@ and a run's id derives from its slot, so that any number of ticks start it once.
 go back, when the document is damaged or was written under a clock that was ahead.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Annotated
@@ -13,7 +12,8 @@ from typing import Annotated
 from pydantic import Field
 
 from tickseal.durations import format_instant
-from tickseal.engine.concurrency import queued_runs
+from tickseal.engine.concurrency import admit_queued, queued_runs
+from tickseal.engine.slot_runs import SKEW_MS_MAX, is_slot_run
 from tickseal.engine.start import Pin, create, pin_of, require_enabled
 from tickseal.errors import Conflict, TicksealError, Unavailable
 from tickseal.journal.journal import Journal, Ledger
@@ -26,12 +26,10 @@ from tickseal.store.port import DocumentKey, RunKey
 from tickseal.values import Json, canonical
 
 KIND = "schedule"
-SKEW_MS_MAX = 60_000  # between two clocks that are both taken to be right
 EARLIER_MAX = 8
 
 # Under this name, which no tenant can have, is one empty document for each tenant that has a schedule.
 _TENANTS = "_"
-_SLOT = re.compile(r"[0-9]{8}T[0-9]{6}Z")  # in a run's id
 _Instant = Annotated[int, Field(ge=0, lt=250_000_000_000_000)]  # within the calendar's years
 
 
@@ -115,11 +113,12 @@ def _start(ledger: Ledger, tenant: str, pin: Pin, schedule: Json, slot: str, mis
     def require_none_queued(turn: Turn) -> None:
         ticket = turn.state.run.started.get("ticket")
         if ticket and any(queued_runs(ledger, tenant, ticket["key"], is_of_another_slot)):
-            raise _StillQueued
+            admit_queued(ledger, tenant, ticket["key"])  # it may queue behind a run that no longer counts
+            if any(queued_runs(ledger, tenant, ticket["key"], is_of_another_slot)):
+                raise _StillQueued
 
     def is_of_another_slot(run_id: str) -> bool:
-        workflow, _, rest = run_id.partition("~")
-        return run_id != run.run_id and workflow == pin.workflow and bool(_SLOT.fullmatch(rest))
+        return run_id != run.run_id and run_id.startswith(f"{pin.workflow}~") and is_slot_run(run_id)
 
     fields = {"actor": f"schedule:{pin.workflow}", "origin": {"kind": KIND, "slot": slot, "missed": missed}}
     create(ledger, Journal(ledger, run), pin, schedule["input"], fields, require_none_queued)
