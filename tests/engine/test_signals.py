@@ -81,3 +81,11 @@ def test_a_wrong_signal_is_refused(world, monkeypatch):
     with pytest.raises(Conflict, match="completed"):
         world.engine.signal(run, "go", 3)
     assert world.engine.signal(run, "go", 1, id="first").state == "completed"
+
+
+@pytest.mark.parametrize(
+    ("schema", "ending"), [({"type": "object"}, "r go"), ({"type": "integer"}, "r go --data JSON")]
+)
+def test_the_advised_command_asks_for_data_if_the_signal_needs_some(world, schema, ending):
+    world.start({"a": wait("go", config={"signal": "go", "schema": schema})}, id="r")
+    assert world.ticked("r").why[-1].endswith(f"tickseal signal {ending}")

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from shlex import quote
 
 from tickseal.durations import format_instant
+from tickseal.errors import InvalidInput
 from tickseal.operations.models import Change, Effect, Wait
+from tickseal.program.inputs import accepted
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.store.port import Head
@@ -79,10 +81,8 @@ def why_waiting(state: RunState, step: Step, wait: Wait) -> str:
                 f"Decide with: tickseal approve {target} --request {step.request['id']}"
             )
         case "event":
-            signal = node.config["signal"]
-            return (
-                f"Step {step.name} waits for a signal{until}. Send it with: tickseal signal {run.id} {signal}"
-            )
+            command = _signal_command(state, node.config["signal"])
+            return f"Step {step.name} waits for a signal{until}. Send it with: {command}"
         case "outcome_unknown":
             return (
                 f"Step {step.name} may or may not have had its effect: {last} "
@@ -118,6 +118,16 @@ def about_effect(effect: Effect) -> str:
     doubt = ", in doubt" if effect.in_doubt else ""
     call = _call(effect.uses, effect.config, effect.input)
     return f"{call}, as step {effect.step} of run {effect.run_id} (effect {effect.id}{doubt})"
+
+
+def _signal_command(state: RunState, name: str) -> str:
+    """With `--data`, unless the signal's schema accepts the empty object that is sent without it."""
+    command = f"tickseal signal {state.run.id} {name}"
+    try:
+        accepted(state.program.signals[name], {}, "The data", state.program.converts_integers)
+    except InvalidInput:
+        return f"{command} --data JSON"
+    return command
 
 
 def _choices(change: Change) -> str:
