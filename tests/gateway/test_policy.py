@@ -117,3 +117,22 @@ def test_the_manuals_policy_loads(tmp_path):
     page = (Path(__file__).parents[2] / "docs/approvals.md").read_text()
     (tmp_path / "tickseal.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     assert "telegram:222222222" in load_settings(tmp_path / "tickseal.toml").people["oncall"].identities()
+
+
+def test_a_request_keeps_its_quorum_when_the_policy_is_lowered(world):
+    run = asked(world, {"quorum": 2})
+    world.restart(approvals={"T2": BOTH})
+    assert [world.approve(run, "pay", person).verdict for person in ("lead", "oncall")] == [None, "approved"]
+
+
+def test_a_team_that_has_shrunk_below_the_quorum_rejects_and_redrives(world):
+    run = asked(world, {"quorum": 2})
+    world.restart(approvals={"T2": {"approvers": ["lead"]}})
+    with pytest.raises(Forbidden, match="quorum of 2"):
+        world.approve(run, "pay")
+    world.reject(run, "pay")
+    world.tick()
+    again = world.engine.redrive(run).run_id
+    world.tick()
+    assert world.approve(again, "pay").verdict == "approved"
+    assert world.ticked(again).state == "completed"

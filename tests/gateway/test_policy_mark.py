@@ -8,6 +8,7 @@ import pytest
 
 from support.chat import chatting
 from support.world import POLICY, on_sqlite, step, waits
+from tickseal import Engine, Settings
 from tickseal.errors import Forbidden
 from tickseal.gateway.policy_mark import MARK
 
@@ -21,9 +22,9 @@ def ask(engine):
     return run
 
 
-def remove_mark(world):
+def remove_mark(location):
     """As the first release left its vaults."""
-    path = Path(f"{world.location}.keys")
+    path = Path(f"{location}.keys")
     content = json.loads(path.read_text())
     del content["entries"][MARK]
     path.write_text(json.dumps(content))
@@ -46,6 +47,10 @@ def test_it_signs_nothing_on_a_local_store_as_any_tenant(world):
         lambda: bare.start("flow"),
         lambda: bare.cancel(run),
         lambda: bare.acting(tenant="other").publish(WIRE),
+        lambda: bare.enable("flow"),
+        lambda: bare.disable("flow", "Mine."),
+        lambda: bare.save_draft("flow", "name: flow"),
+        lambda: bare.set_layout("flow", {}),
         lambda: bare.rotate_key("gateway"),
         lambda: bare.set_chat_credential("chat/slack/signing-secret", "mine"),
     ):
@@ -86,7 +91,7 @@ def test_a_store_without_a_mark_is_judged_by_the_logs_of_every_tenant(world, has
     world.restart(approvals={})
     run = ask(world.engine)
     ask(world.open(approvals=POLICY["approvals"] if has_had_policy else {}).acting(tenant="other"))
-    remove_mark(world)
+    remove_mark(world.location)
     with pytest.raises(Forbidden) if has_had_policy else nullcontext():
         assert world.open(approvals={}).approve(run, "a").verdict == "approved"
 
@@ -98,3 +103,13 @@ def test_a_policy_can_be_forgotten_on_purpose(world):
     world.engine.forget_policy()
     assert world.engine.approve(run, "a").verdict == "approved"
     assert world.ticked(run).state == "completed"
+
+
+@pytest.mark.parametrize("store", ["state.db", ".tickseal/state.db"])
+def test_a_store_without_a_mark_or_a_request_is_judged_by_its_projects_settings(tmp_path, store):
+    (tmp_path / "tickseal.toml").write_text('people.a.local = "a"\napprovals.T2.approvers = ["a"]\n')
+    with Engine.open(tmp_path / store, settings=Settings()) as engine:
+        engine.publish({"name": "flow", "steps": {"a": step("core.value@1", value=1)}})
+    remove_mark(tmp_path / store)
+    with Engine.open(tmp_path / store, settings=Settings()) as bare, pytest.raises(Forbidden):
+        bare.start("flow")

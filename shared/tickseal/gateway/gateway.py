@@ -107,6 +107,13 @@ class Gateway:
         approver = self._rules.approver(run, step, click.identity, click.comment)
         if terms.until is not None and turn.now >= terms.until:
             raise Conflict(f"The request for step {step.name} has expired. Nothing was changed.")
+        voters = {approver, *terms.approvers, *(vote["approver"] for vote in step.request["votes"])}
+        if click.verdict == "approved" and len(voters) < terms.quorum:
+            raise Forbidden(
+                f"Step {step.name} was asked with a quorum of {terms.quorum}, and this policy has too few "
+                "approvers for that. Vote from the project's own folder. If the team has shrunk, reject the "
+                "request and redrive the run, which asks under today's policy."
+            )
         facts.vote(turn, step, click.verdict, approver, click.identity, terms.quorum, click.comment, shown)
         return turn.state.steps[step.name]
 

@@ -36,9 +36,11 @@ class Rules:
         policy = self._policies.get(tier, Policy())
         narrow = policy.workflows.get(run.started["workflow"], Narrowing())
         expiries = [step.request["asked_at"] + each.expiry_ms for each in (policy, narrow) if each.expiry_ms]
+        # A policy that is weaker than the one which signed the request may be another project's.
+        quorum = max(narrow.quorum or policy.quorum or QUORUM_DEFAULT[tier], step.request.get("quorum", 1))
         return Terms(
             approvers=(policy.approvers if narrow.approvers is None else narrow.approvers) or [],
-            quorum=1 if self._owner_approves else narrow.quorum or policy.quorum or QUORUM_DEFAULT[tier],
+            quorum=1 if self._owner_approves else quorum,
             channel=narrow.channel or policy.channel,
             self_approval=policy.self_approval,
             require_comment=policy.require_comment or narrow.require_comment,

@@ -5,12 +5,14 @@ has no owner, so with no policy nobody may vote.
 """
 
 from contextlib import suppress
+from pathlib import Path
 
 from tickseal.approval_settings import ApprovalSettings
 from tickseal.errors import Corrupt, Forbidden, Unavailable
 from tickseal.journal.keys import Keyring
 from tickseal.journal.survey import Survey
 from tickseal.run.events import Event
+from tickseal.settings import SETTINGS_FILE, load_settings
 from tickseal.store.port import Vault
 
 # Its value is the tiers that have had a policy, like "T2 T3", or one of these two words.
@@ -20,7 +22,15 @@ _SOME = "some"  # the logs show a policy, though not for which tiers
 
 
 class PolicyMark:
-    def __init__(self, vault: Vault, keyring: Keyring, survey: Survey, settings: ApprovalSettings) -> None:
+    def __init__(
+        self,
+        vault: Vault,
+        keyring: Keyring,
+        survey: Survey,
+        settings: ApprovalSettings,
+        store_path: Path | None,
+    ) -> None:
+        self._store_path = store_path
         self._vault = vault
         self._keyring = keyring
         self._survey = survey
@@ -41,7 +51,7 @@ class PolicyMark:
         if tier in self._tiers or (tier is None and self._tiers):
             return
         # Read each time, as a policy may be added while a worker or a console runs.
-        marked = (self._vault.get(MARK) or self._mark_from_logs()).split()
+        marked = (self._vault.get(MARK) or self._first_mark()).split()
         if marked != [_NONE] and (not self._tiers or tier in marked):
             table = f"[approvals.{tier}]" if self._tiers else "[approvals]"
             raise Forbidden(
@@ -62,13 +72,23 @@ class PolicyMark:
                 self._put(self._tiers | (marked - {_NONE, _SOME}), replace=True)
             self._is_recorded = True
 
-    def _mark_from_logs(self) -> str:
-        """Mark a vault that has no mark yet, by what the store's logs show."""
-        is_shown = self._vault.names("public/gateway") and any(
-            map(_shows_policy, self._survey.gateway_events())
-        )
-        self._put({_SOME if is_shown else _NONE}, replace=False)  # a process with a policy may be quicker
+    def _first_mark(self) -> str:
+        """Mark a vault that has no mark yet, by the project that holds the store or else by its logs."""
+        words = self._tiers_of_project() or {_SOME if self._logs_show_policy() else _NONE}
+        self._put(words, replace=False)  # a process with a policy may be quicker
         return self._vault.get(MARK) or _SOME
+
+    def _tiers_of_project(self) -> set[str]:
+        """The tiers in the settings file beside a store that is in use, or beside its `.tickseal` folder."""
+        if self._store_path is None or not self._vault.names("public"):
+            return set()
+        folder = self._store_path.parent
+        project = folder.parent if folder.name == ".tickseal" else folder
+        return set(load_settings(project / SETTINGS_FILE).approvals)
+
+    def _logs_show_policy(self) -> bool:
+        has_signed = bool(self._vault.names("public/gateway"))
+        return has_signed and any(map(_shows_policy, self._survey.gateway_events()))
 
     def _put(self, words: set[str], *, replace: bool) -> None:
         self._keyring.require_own_vault()

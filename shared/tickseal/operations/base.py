@@ -52,7 +52,7 @@ class Base:
         self._survey = Survey(store, is_local=is_local)
         self._survey.met_tenants.add(self.tenant)
         keyring = Keyring(vault, self._survey)
-        self._policy_mark = PolicyMark(vault, keyring, self._survey, settings)
+        self._policy_mark = PolicyMark(vault, keyring, self._survey, settings, getattr(store, "path", None))
         self._policy_mark.record_early()
         keyring.before_first_use = self._policy_mark.require
         self._ledger = Ledger(store, keyring, Versions(store, keyring), clock)
@@ -77,6 +77,12 @@ class Base:
         else:
             self._ledger.keyring.require_own_vault()
         self._policy_mark.require()
+
+    @property
+    def _writable_store(self) -> Store:
+        """The store, for a change that nobody signs. Refuses a process that lacks the store's policy."""
+        self._policy_mark.require()
+        return self._store
 
     def _key(self, run_id: str) -> RunKey:
         if not STORED_RUN_ID.fullmatch(run_id):

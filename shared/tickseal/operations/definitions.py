@@ -79,7 +79,7 @@ class Definitions(Base):
         if is_new and (layout := self._read_layout(self._layout_key(sealed.name, None)).value):
             self._put_layout(self._layout_key(sealed.name, version["version"]), layout, 0)
         if (draft := self._read_draft(sealed.name)).is_damaged:
-            self._store.put_document(draft.key, encoded(text), draft.revision)
+            self._writable_store.put_document(draft.key, encoded(text), draft.revision)
         return _version_model(version)
 
     def workflows(self) -> list[WorkflowVersion]:
@@ -113,7 +113,7 @@ class Definitions(Base):
         body = checked(text, "The draft")
         if len(body) > SOURCE_BYTES_MAX:
             raise InvalidInput(f"The draft is over the limit of {SOURCE_BYTES_MAX // 2**20} MiB. Split it.")
-        if not self._store.put_document(self._draft_key(name), body, revision):
+        if not self._writable_store.put_document(self._draft_key(name), body, revision):
             raise Conflict(
                 f"Someone else has saved the draft of {name}. Read it again, and redo your change."
             )
@@ -138,7 +138,7 @@ class Definitions(Base):
         return read_document(self._store, key, WorkflowLayout)
 
     def _put_layout(self, key: DocumentKey, layout: WorkflowLayout, revision: int) -> bool:
-        return self._store.put_document(key, canonical(layout.model_dump()), revision)
+        return self._writable_store.put_document(key, canonical(layout.model_dump()), revision)
 
     def _read_draft(self, name: str) -> Found[str]:
         return read_document(self._store, self._draft_key(name), str)

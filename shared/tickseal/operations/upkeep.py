@@ -118,7 +118,8 @@ class Upkeep(Base):
     def _switch(self, workflow: str, reason: str | None) -> Switches:
         name, number = split_workflow(workflow)
         self._ledger.versions.get(self.tenant, name, number)
-        return Switches(workflow=name, disabled=switch(self._store, self.tenant, name, number, reason))
+        disabled = switch(self._writable_store, self.tenant, name, number, reason)
+        return Switches(workflow=name, disabled=disabled)
 
     def _causes(self, nodes: Iterable[Node], offered: Offer) -> list[str]:
         """Over these steps, their compensations, and the versions that they call or start."""
