@@ -10,20 +10,21 @@ from tickseal.gateway import chat_calls
 @on_sqlite
 def test_every_request_is_listed_and_other_channels_are_served_while_posts_hang(world, monkeypatch):
     monkeypatch.setattr(chat_calls, "HUNG_AFTER_S", 0.02)
-    released, seen = threading.Event(), []
+    released, hung, seen = threading.Event(), [], []
     with chatting(world, "slack") as chat:
         world.restart(**chat.settings(workflows={"other": {"channel": "discord:1000"}}))
         stand_in = chat.stand_in
 
         def serve(request):
             if "slack" in request.path:
+                hung.append(request)
                 released.wait(20)
             return stand_in(request)
 
         def has_seen_all():
             listed = len(world.engine.approvals().items)
             if not released.is_set() and listed == 21 and chat.messages:
-                seen.extend(message.tool for message in chat.messages)
+                seen.append((len(hung) <= 3, [message.tool for message in chat.messages]))
                 released.set()
             return False
 
@@ -31,7 +32,7 @@ def test_every_request_is_listed_and_other_channels_are_served_while_posts_hang(
         runs = [world.start({"a": step("t.pay@1")}, name=name) for name in ["flow"] * 20 + ["other"]]
         world.tick(should_stop=has_seen_all)
         released.set()
-        assert seen == ["discord"]
+        assert seen == [(True, ["discord"])]
         assert [world.approve(run, "a").verdict for run in runs] == ["approved"] * 21
 
 
