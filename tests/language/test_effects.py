@@ -500,6 +500,21 @@ def test_the_dry_run_tells_what_then_happens(world):
 
 
 @on_sqlite
+def test_the_dry_run_does_not_know_what_is_read_from_a_step_that_may_be_skipped(world):
+    def steps(first):
+        read = "${{ has(steps.fallback.output) ? 1 : 2 }}"
+        rest = {
+            "fallback": value(1, [f"{first}.error"]),
+            "last": keyed(read, first, "fallback", join="merge"),
+        }
+        return {first: step(script=["permanent"]), **rest}
+
+    run = world.run(steps("a") | {"z": step(needs=["last"], script=["permanent"])}).run_id
+    version = world.engine.publish({"name": "flow", "steps": steps("b")}).version
+    assert world.engine.plan_redrive(run, version).unknown == ["last"]
+
+
+@on_sqlite
 def test_a_child_is_told_a_command_that_works(world):
     publish(world, "inner", {"stop": STOP})
     publish(world, "outer", {"inner": call("inner")})

@@ -58,6 +58,7 @@ class Step:
     carried: Ref | None = None  # a loop's input, after the first
     expires_at: int | None = None  # outlasts `until`: across a loop's iterations, or for a redrive
     timed_out: bool = False
+    has_completed_child: bool = False
     has_acted: bool = False  # whether any of its children has
     heard: int = 0  # the number of the last message from its child
     unread: Ref | None = None  # the signals that a loop's last round left
@@ -96,7 +97,7 @@ class Step:
     @property
     def has_finished_rounds(self) -> bool:
         """Whether it is a loop with a child that completed, whose work only the loop's success could undo."""
-        return self.iteration > 0 or self.port == "exhausted"
+        return self.has_completed_child or self.iteration > 0 or self.port == "exhausted"
 
     def is_listening(self, reason: str, at: int) -> bool:
         """Whether a fact that arrives at this time can still end its wait."""

@@ -89,6 +89,7 @@ class _Planner:
         asks_again = matching.approvals_to_ask(record, program, value_hash(run_input))
         known: dict[str, Json] = {}
         taken: dict[str, str | None] = {}  # the port whose edges a step takes, where that is known
+        unsure: set[str] = set()  # the steps that may turn out to be skipped
 
         def scope_for(reads: list[str]) -> Json:
             if any(read not in known for read in reads):
@@ -100,9 +101,14 @@ class _Planner:
             }
 
         for node in program.in_order:
+            if any(parent in unsure or parent not in taken for parent, _ in node.needs):
+                if node.merges:  # it runs even if they are skipped, so what it would read of them is unknown
+                    known = {step_id: read for step_id, read in known.items() if step_id not in unsure}
+                unsure.add(node.id)
             place, scope = record.steps.get(node.id, Place()), scope_for(node.sealed["reads"])
             if _is_skipped(node, taken):
                 known[node.id], taken[node.id] = {}, None
+                unsure.discard(node.id)
                 self.orphans.update(entry.id for entry in entries_in([place]))
                 continue
             step = _Instance(prefix + node.id, node, scope, place, asks_again=node.id in asks_again)

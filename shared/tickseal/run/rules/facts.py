@@ -79,6 +79,8 @@ def child_ended(state: RunState, event: Event, at: int) -> None:
     run.steps_used += event["steps"]
     run.cost += event["cost"]
     run.child_undo_failed |= event["undo_failed"]
+    if event["state"] == "completed":
+        step = graph.amend(state, step, has_completed_child=True)
     if event.get("has_acted", True):  # format 1 did not say
         run.has_acted = True
         step = graph.amend(state, step, has_acted=True)
