@@ -125,6 +125,13 @@ def test_a_write_succeeds_whatever_its_reply_holds(attempt, server, text):
     assert attempt("http.send").step.output["body"] == text
 
 
+def test_a_number_that_no_float_holds_arrives_as_text(attempt, server):
+    floats = ["0.10000000000000001", "0.1000000000000000055511", "2.5000000000000000000", "1e23", "-0.0"]
+    others = ["1.000000000000000001", "9007199254740993.0", "1e-999"]
+    server.reply(200, f"[{','.join(floats + others)}]".encode())
+    assert attempt("http.get").step.output["body"] == [*map(float, floats), *others]
+
+
 def test_a_dripping_reply_ends_at_the_timeout(attempt, server):
     server.reply("drip")
     assert attempt("http.get", keys={"timeout": "300ms", "retry": {"attempts": 1}}).step.port == "timeout"

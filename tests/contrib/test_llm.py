@@ -108,3 +108,9 @@ def test_a_reply_that_cannot_be_read_is_neither_garbled_nor_taken_for_no_work(at
     assert attempt("llm.complete", prompt="Well?").step.error.kind == "output"
     server.reply(200, json.dumps(said(protocol, "é"), ensure_ascii=False).encode("latin-1"))
     assert attempt("llm.complete", prompt="Well?").end == "retry"
+
+
+def test_only_a_reply_of_one_line_is_trimmed(attempt, server, protocol):
+    for reply, text in (("    a()\n    b()\n", "    a()\n    b()\n"), (" yes\n", "yes")):
+        server.reply(200, said(protocol, reply))
+        assert attempt("llm.complete", prompt="Well?").step.output["text"] == text

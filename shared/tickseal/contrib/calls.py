@@ -4,6 +4,8 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -14,6 +16,7 @@ from tickseal.contrib import urls
 from tickseal.contrib.wire import Reply, exchange
 
 REDIRECTS_MAX = 5
+_FLOAT_DIGITS = 17  # enough to tell any two floats apart
 _DEPTH_MAX = 60  # leaves room for the output around it, within the engine's limit
 
 # Headers that frame a request, say who sends it, or make some servers change its host, path or method.
@@ -87,13 +90,28 @@ def following(url: urls.Url, get: Callable[[urls.Url], Reply]) -> tuple[urls.Url
 def parsed_json(text: str) -> Any:
     """Raises ValueError unless it is JSON that a step's output can hold."""
     try:
-        value = json.loads(text, object_pairs_hook=_without_repeats)
+        value = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_number)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if not _fits(value, _DEPTH_MAX):
         raise ValueError("it is nested too deeply, or a number is not finite")
     to_json(value)  # refuses a lone surrogate
     return value
+
+
+def _number(text: str) -> float | str:
+    """A float, or the number's text if it has digits that no float has, which is how a Decimal travels."""
+    number = float(text)
+    mantissa, _, exponent = text.lower().partition("e")
+    digits = len(mantissa.replace(".", "").strip("-0"))
+    # Writers of floats differ in the 17th digit, and give a large float an exponent.
+    is_short = digits <= _FLOAT_DIGITS and number != 0 and (exponent or abs(number) < 2**53)
+    if is_short or not digits or math.isinf(number):
+        return number
+    with suppress(ArithmeticError):  # an exponent too large even for a Decimal
+        if Decimal(text) in (Decimal(repr(number)), Decimal(f"{number:.{digits - 1}e}")):
+            return number
+    return text
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -150,7 +150,7 @@ def _charge(ctx: Context, tokens: tuple[int, int]) -> None:
 
 
 def _checked(text: str, schema: dict[str, Any]) -> Any:
-    fenced = _FENCED.fullmatch(text)
+    fenced = _FENCED.fullmatch(text.strip())
     try:
         value = parsed_json(fenced[1] if fenced else text)
     except ValueError as fault:

@@ -18,8 +18,12 @@ class Protocol(NamedTuple):
 
 
 def _text_of(parts: Any) -> str:
-    """The text among a reply's parts, without others such as the model's thinking."""
-    return "".join(part["text"] for part in parts if part["type"] == "text")
+    """The text among a reply's parts, without others such as the model's thinking.
+
+    A single line is trimmed, as programs compare it with a word. Several are kept whole, as code needs.
+    """
+    text = "".join(part["text"] for part in parts if part["type"] == "text")
+    return text if "\n" in text.strip() else text.strip()
 
 
 def _openai_request(options: Mapping[str, Any], system: str, prompt: str, max_tokens: int) -> dict[str, Any]:
@@ -40,7 +44,7 @@ def _openai_answer(reply: Any) -> Answer:
         reason = "refusal"
     elif choice.get("error") or reply.get("error"):  # a gateway's, beside the part that it had got
         reason = "error"
-    return Answer(_text_of(parts).strip(), reason)
+    return Answer(_text_of(parts), reason)
 
 
 def _openai_tokens(usage: Any) -> tuple[int, int]:
@@ -59,7 +63,7 @@ def _anthropic_request(
 
 
 def _anthropic_answer(reply: Any) -> Answer:
-    return Answer(_text_of(reply["content"]).strip(), reply.get("stop_reason") or "")
+    return Answer(_text_of(reply["content"]), reply.get("stop_reason") or "")
 
 
 def _anthropic_tokens(usage: Any) -> tuple[int, int]:
