@@ -21,6 +21,8 @@ STEPS = {"a": step("t.own@1", keys={"secrets": {"key": "t/key"}, "retry": {"atte
 SPELLINGS = [
     SECRET,
     quote(SECRET, safe=""),
+    quote(SECRET, safe="/?+"),
+    quote(base64.b64encode(SECRET.encode()), safe=""),
     json.dumps(SECRET)[1:-1],
     base64.urlsafe_b64encode(SECRET.encode()).decode().rstrip("="),
     *(base64.b64encode(f"{user}:{SECRET}!".encode()).decode() for user in ("a", "ab", "abc")),
@@ -82,6 +84,22 @@ def test_each_spelling_is_refused_in_data_and_masked_in_errors(inline, spelling)
 )
 def test_a_short_secret_counts_only_as_a_whole_word(inline, value, is_stored):
     assert inline(lambda _: Anything(v=value), "4821").output == ({"v": value} if is_stored else None)
+
+
+@pytest.mark.parametrize(
+    "text", ["pin%3D4821", "pin%253D4821", r"pin\n4821", r"\u003d4821", "番号は4821です"]
+)
+def test_an_escape_or_another_script_ends_a_word(inline, text):
+    assert "holds the secret" in inline(lambda _: Anything(v=text), "4821").error.message
+
+
+@pytest.mark.parametrize("line_break", ["\n", "\r\n", "\n  ", r"\n"])
+def test_a_secret_in_wrapped_base64_is_stored_nowhere(inline, line_break):
+    text = base64.encodebytes(f"{'.' * 50}{SECRET}".encode()).decode().replace("\n", line_break)
+    assert "holds the secret" in inline(lambda _: Anything(v=text)).error.message
+    assert (
+        "holds the secret" in inline(lambda ctx: Anything() if ctx.memo else Pending(1, text)).error.message
+    )
 
 
 def test_a_secret_that_an_error_cuts_short_is_masked(inline):

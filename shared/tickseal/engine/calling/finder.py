@@ -9,6 +9,14 @@ from tickseal.engine.calling.spellings import TELLING_CHARS_MIN, spellings
 from tickseal.errors import InvalidInput
 from tickseal.values import Json, Place, at, encoded, leaves
 
+# A word starts after anything but an ASCII letter, digit or `_`, and after an escape such as `%3D` or `\n`.
+_WORD_START = (
+    r"(?a:(?<!\w)|(?<=%[0-9A-Fa-f]{2})|(?<=%25[0-9A-Fa-f]{2})"
+    r"|(?<=\\[abfnrtv])|(?<=\\x[0-9A-Fa-f]{2})|(?<=\\u[0-9A-Fa-f]{4}))"
+)
+_WORD_END = r"(?a:(?!\w))"
+_LINE_BREAK = re.compile(r"(?:[\r\n]|\\\\?[rn]|%0[AD]) *")  # also escaped, and with the next line's indent
+
 
 class Finder:
     def __init__(self, secrets: Mapping[str, str]) -> None:
@@ -27,19 +35,32 @@ class Finder:
 
     def may_be_in(self, data: bytes) -> bool:
         """A quick look at an encoded value, which clears nearly all of them."""
-        return any(encoded(text)[1:-1] in data for text in self.sources)
+        if any(encoded(text)[1:-1] in data for text in self.sources):
+            return True
+        return (b"\\" in data or b"%0" in data) and self._wrapped(data.decode()) is not None
 
     def check(self, value: Json, what: str) -> None:
         """Raises InvalidInput if a key, a text or a number holds a secret."""
         for place, leaf in leaves(value):
             if isinstance(leaf, str) and (match := self.pattern.search(leaf)):
                 self._refuse(match[0], what, place)
-            self.check_number(leaf, what, place)
+            self.check_unreplaceable(leaf, what, place)
 
-    def check_number(self, leaf: Json, what: str, place: Place) -> None:
-        """A number counts only if all of it is the secret."""
+    def check_unreplaceable(self, leaf: Json, what: str, place: Place) -> None:
+        """Refuses what no reference can stand for: a number that is a secret, or Base64 of one in lines."""
+        if isinstance(leaf, str) and (text := self._wrapped(leaf)):
+            self._refuse(text, what, place)
         if type(leaf) in (int, float) and str(leaf) in self.secrets.values():
             self._refuse(str(leaf), what, place)
+
+    def _wrapped(self, text: str) -> str | None:
+        """The Base64 of a long secret that a line break splits in this text."""
+        joined, breaks = _LINE_BREAK.subn("", text)
+        for each, (_, spelling) in self.sources.items() if breaks else ():
+            is_telling = spelling.startswith("base64") and len(each) >= TELLING_CHARS_MIN
+            if is_telling and joined.count(each) > text.count(each):
+                return each
+        return None
 
     def _refuse(self, text: str, what: str, place: Place) -> NoReturn:
         raise InvalidInput(
@@ -49,4 +70,4 @@ class Finder:
 
     def _expression(self, text: str) -> str:
         is_short = len(self.secrets[self.sources[text][0]]) < TELLING_CHARS_MIN
-        return rf"(?<!\w){re.escape(text)}(?!\w)" if is_short else re.escape(text)
+        return _WORD_START + re.escape(text) + _WORD_END if is_short else re.escape(text)

@@ -22,7 +22,7 @@ def stored(memo: Json, finder: Finder | None, what: str) -> bytes:
     data = checked(memo, what)
     if finder and finder.may_be_in(data):
         for place, leaf in leaves(memo):
-            finder.check_number(leaf, what, place)
+            finder.check_unreplaceable(leaf, what, place)
     elif not _is_tagged(memo):
         return data
     return checked({_TAG: _with_texts(memo, lambda text: _referring(text, finder))}, what)

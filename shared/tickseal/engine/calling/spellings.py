@@ -10,6 +10,8 @@ from urllib.parse import quote, quote_plus
 TELLING_CHARS_MIN = 8
 
 _PERCENT_ESCAPE = re.compile("%[0-9A-F]{2}")
+# What `requests` leaves as it is in a whole URL, without and with a stray `%`, and what JavaScript leaves.
+_KEPT_IN_URLS = {"url": "!#$%&'()*+,/:;=?@[]", "url_percent": "!#$&'()*+,/:;=?@[]", "component": "!'()*"}
 
 
 def spellings(secret: str) -> dict[str, str]:
@@ -29,6 +31,7 @@ def spellings(secret: str) -> dict[str, str]:
         "html": html.escape(secret),
     }
     in_urls = {"path": quote(secret), "segment": quote(secret, safe=""), "query": quote_plus(secret)}
+    in_urls |= {name: quote(secret, safe=kept) for name, kept in _KEPT_IN_URLS.items()}
     for name, text in in_urls.items():
         found[name] = text
         found[f"{name}_lower"] = _PERCENT_ESCAPE.sub(lambda escape: escape[0].lower(), text)
@@ -37,6 +40,10 @@ def spellings(secret: str) -> dict[str, str]:
         found[f"{name}_unpadded"] = found[name].rstrip("=")
         for offset in range(3):
             found[f"{name}_inside_{offset}"] = _inside_base64(data, alphabet, offset)
+    for name, text in list(found.items()):
+        if name.startswith("base64"):
+            in_path = text.replace("+", "%2B").replace("=", "%3D")
+            found[f"{name}_in_path"], found[f"{name}_in_query"] = in_path, in_path.replace("/", "%2F")
     return found
 
 
