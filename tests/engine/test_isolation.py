@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import decimal
+import fcntl
 import importlib
 import logging.handlers
 import multiprocessing
@@ -122,6 +123,56 @@ def test_an_inherited_file_is_read_from_a_position_of_its_own(world, tmp_path):
         assert file.read() == b"bc"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can open a descriptor anew.")
+@pytest.mark.parametrize(
+    ("mode", "start", "is_locked", "is_shared"),
+    [("r+b", 1, False, False), ("a+b", 3, False, False), ("r+b", 3, False, True), ("r+b", 1, True, True)],
+)
+def test_a_writable_file_has_its_own_position_unless_locked_or_written_in_sequence(
+    world, tmp_path, mode, start, is_locked, is_shared
+):
+    (tmp_path / "rows").write_text("abc")
+    with (tmp_path / "rows").open(mode, buffering=0) as file:
+        file.seek(start)
+        if is_locked:
+            fcntl.flock(file, fcntl.LOCK_EX)
+        assert in_turn(world, lambda _: [file.tell(), file.write(b"x")], 1) == [[start, 1]]
+        assert file.tell() == start + is_shared
+
+
+def test_an_inherited_event_loop_works_in_the_handler_and_in_the_worker(world):
+    async def work():
+        return await asyncio.wait_for(asyncio.to_thread(threading.Event().wait, 0.01), 20)
+
+    loop = asyncio.new_event_loop()
+    loop.run_until_complete(work())
+    assert in_turn(world, lambda _: loop.run_until_complete(work())) == [False, False]
+    assert loop.run_until_complete(work()) is False
+    loop.close()
+
+
+@pytest.mark.parametrize("left", ["executor", "stdout", "path", "limiter"])
+def test_nothing_that_a_call_shut_or_took_fails_the_next(world, left):
+    limiter = asyncio.Semaphore(1)
+
+    async def act(_):
+        loop = asyncio.get_running_loop()
+        await asyncio.to_thread(print, end="")
+        seen = [limiter.locked(), "customer" in sys.path]
+        if left == "executor":
+            await loop.shutdown_default_executor()
+        elif left == "stdout":
+            sys.stdout.close()
+        elif left == "path":
+            sys.path.append("customer")
+        else:
+            await limiter.acquire()
+            loop.call_later(60, limiter.release)
+        return seen
+
+    assert in_turn(world, act) == [[False, False]] * 2
+
+
 def test_no_process_starts_with_a_module_that_another_thread_has_half_imported(world, tmp_path, monkeypatch):
     (tmp_path / "slow_module.py").write_text("import time\ntime.sleep(0.3)\nREADY = True\n")
     monkeypatch.syspath_prepend(tmp_path)
@@ -174,7 +225,7 @@ def test_nothing_that_a_call_left_on_the_loop_acts_in_a_later_call(world, tmp_pa
         return os.getpid()
 
     first, second = in_turn(world, act)
-    assert (acted.exists(), first == second) == (False, left == "timer")
+    assert (acted.exists(), first == second) == (False, False)
 
 
 def test_no_call_leaves_its_settings_to_the_next(world, tmp_path):
@@ -184,6 +235,8 @@ def test_no_call_leaves_its_settings_to_the_next(world, tmp_path):
         seen = [os.getpid(), os.path.abspath("."), os.getenv("CUSTOMER"), os.getenv("PATH"), os.umask(0o777)]  # noqa: PTH100
         seen += [customer.get(), decimal.getcontext().prec, socket.getdefaulttimeout(), sys.stdout is None]
         seen.append(signal.signal(signal.SIGALRM, signal.SIG_IGN) == signal.SIG_DFL)
+        seen.append(logging.root.manager.disable)
+        logging.disable()
         os.chdir(tmp_path)
         os.environ["CUSTOMER"] = "a"
         del os.environ["PATH"]

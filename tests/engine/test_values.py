@@ -1,5 +1,6 @@
 """A value reaches the next step as it was made, or the step stops and names the field."""
 
+import io
 import math
 import re
 from collections import deque
@@ -11,7 +12,18 @@ from enum import Enum
 from typing import Annotated, Any
 
 import pytest
-from pydantic import BaseModel, Field, PlainSerializer, Secret, SecretBytes, SecretStr, create_model
+from pydantic import (
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    create_model,
+)
+from typing_extensions import TypedDict
 
 from support.world import Args, on_sqlite, step
 from tickseal import Pending, Permanent, RetryAfter
@@ -47,7 +59,17 @@ def raising(fault):
     raise fault
 
 
+def for_json(convert):
+    return PlainSerializer(convert, when_used="json")
+
+
+class Loose(BaseModel):
+    x: Any
+
+
 DAMAGED = {
+    "nan passed on": (Annotated[float, for_json(lambda v: v)], lambda: math.nan, "at v holds NaN"),
+    "nan in model in any": (Any, lambda: [Loose(x=math.nan)], "at v[0].x holds NaN"),
     "nan": (float, lambda: math.nan, "at v holds NaN"),
     "nan in any": (Any, lambda: {"rows": [1, math.inf]}, "at v.rows[1] holds NaN"),
     "nan in deque": (Any, lambda: deque([math.nan]), "at v[0] holds NaN"),
@@ -88,6 +110,9 @@ def test_an_output_that_would_be_altered_stops_its_step_and_names_the_field(worl
 
 REVEALED = PlainSerializer(lambda secret: secret.get_secret_value(), when_used="json")
 WHOLE = {
+    "nan made null": (list[Annotated[float, for_json(lambda _: None)]], lambda: [math.nan], [None]),
+    "buffer": (Annotated[Any, PlainSerializer(lambda v: v.getvalue())], lambda: io.StringIO("a\n"), "a\n"),
+    "file": (Annotated[Any, PlainSerializer(lambda v: v.read())], lambda: io.StringIO("a\n"), "a\n"),
     "look-alikes": (
         Any,
         lambda: (None, "NaN", "**********", {1: None}),
@@ -172,3 +197,66 @@ def test_recording_a_call_in_a_test_does_not_use_up_its_iterator(world, tmp_path
         project.publish({"name": "w", "steps": {"a": step("t.own@1", v=[1, 2])}})
         assert project.run("w").steps["a"].output == {"row": {"sum": 3}}
         assert project.calls("t.own")[0].input == {"v": [1, 2]}
+
+
+def passed_on(world, kind, answer, config=None):
+    """A run in which one step returns this dict for the field `v`, and the next takes it with that model."""
+    model = create_model("Both", __config__=config, v=(kind, ...))
+
+    @world.registry.handler("t.make", version=1, effect="pure")
+    def make(args: Args, ctx) -> model:
+        return {"v": answer}
+
+    @world.registry.handler("t.take", version=1, effect="pure")
+    def take(args: model, ctx) -> Loose:
+        return Loose(x=args == model(v=answer))
+
+    taking = {"uses": "t.take@1", "needs": ["a"], "with": {"v": "${{ steps.a.output.v }}"}}
+    return world.run({"a": step("t.make@1"), "b": taking})
+
+
+def cents(config=None, **names):
+    return create_model("Cents", __config__=config, cents=(int, Field(0, **names)))
+
+
+@dataclass
+class Price:
+    cents: Annotated[int, Field(serialization_alias="amount")] = 0
+
+
+class Line(TypedDict, total=False):
+    cents: Annotated[int, Field(serialization_alias="amount")]
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("kind", "answer", "config", "cause"),
+    [
+        (cents(serialization_alias="amount"), {"cents": 5}, None, "take@1 at v.amount would be dropped"),
+        (cents(validation_alias="amount"), {"amount": 5}, None, "take@1 at v.cents would be dropped"),
+        (cents(validation_alias=AliasPath("a", 0)), {"a": [5]}, None, "take@1 at v.cents would be dropped"),
+        (cents(alias="amount"), {"cents": 5}, None, "make@1 at v.cents would be dropped"),
+        (list[Price], [Price(5)], None, "take@1 at v[0].amount would be dropped"),
+        (Line, {"cents": 5}, None, "take@1 at v.amount would be dropped"),
+        (list[bytes], [b"\xff"], ConfigDict(ser_json_bytes="base64"), "at v[0] would be read as plain text"),
+        (float, 2**53 + 1, None, "make@1 at v is a whole number that a float would round"),
+        (float, Decimal("12345678901234567.89"), None, "make@1 at v is a Decimal that a float would round"),
+    ],
+)
+def test_a_value_that_its_own_model_would_lose_stops_a_step(world, kind, answer, config, cause):
+    assert cause in passed_on(world, kind, answer, config).error.message
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("kind", "answer", "config"),
+    [
+        (cents(alias="amount"), {"amount": 5, "other": 1}, None),
+        (cents(ConfigDict(populate_by_name=True), validation_alias="amount"), {"amount": 5}, None),
+        (cents(serialization_alias="amount"), {}, None),
+        (bytes, b"\xff", ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")),
+        (float, Decimal("0.10"), None),
+    ],
+)
+def test_a_value_that_its_model_reads_back_arrives(world, kind, answer, config):
+    assert passed_on(world, kind, answer, config).steps["b"].output == {"x": True}

@@ -44,6 +44,15 @@ def names_given_otherwise(schema: Json, value: Json) -> set[str]:
     return {first for first, *others in fields if any(name in value for name in others)}
 
 
+def field_paths(name: str, field: Any, *, by_alias: bool, by_name: bool) -> list[list[Any]]:
+    """Each place in a map where pydantic looks for a field of a core schema."""
+    alias = field.get("validation_alias")
+    if alias is None or not by_alias:
+        return [[name]]
+    paths = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
+    return [*paths, [name]] if by_name else paths
+
+
 def broken_text_rule(rules: Json, text: str) -> tuple[str, Json] | None:
     """The rule that the text breaks, as a JSON Schema keyword and its value."""
     arguments = dict(rules)
@@ -99,9 +108,5 @@ class _AcceptingGenerator(Generator):
         return result
 
     def _paths(self, name: str, field: Any) -> list[list[Any]]:
-        """Each place in a map where pydantic looks for the field."""
-        alias, config = field.get("validation_alias"), self._config
-        if alias is None or not config.validate_by_alias:
-            return [[name]]
-        paths = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
-        return [*paths, [name]] if config.validate_by_name or config.populate_by_name else paths
+        by_name = bool(self._config.validate_by_name or self._config.populate_by_name)
+        return field_paths(name, field, by_alias=self._config.validate_by_alias, by_name=by_name)

@@ -111,7 +111,7 @@ def failure(outcome: str, kind: str, message: str, after_ms: int = 0, cost: floa
 
 
 def call(registry: Registry, request: bytes, on_tasks_left: Callable[[], object] = bool) -> bytes:
-    """`on_tasks_left` is called if the handler returned with async tasks running, which are cancelled."""
+    """`on_tasks_left` is called if the handler returned with async tasks or timers to cancel."""
     return isolated(_Attempt(registry, request, on_tasks_left).reply)
 
 

@@ -85,12 +85,15 @@ def kill_tree(pid: int, *, thoroughly: bool) -> None:
         _send(victim, signal.SIGKILL)
 
 
-def flush_output() -> None:
+def flush_output() -> bool:
+    """False if a standard stream is closed or broken."""
+    is_usable = True
     for stream in (sys.stdout, sys.stderr):
-        try:  # noqa: SIM105 - on the path of every step, where suppress() would show
+        try:
             stream.flush()
         except (AttributeError, OSError, ValueError):
-            pass
+            is_usable = False
+    return is_usable
 
 
 def _send(pid: int, number: int) -> None:

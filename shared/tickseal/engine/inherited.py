@@ -2,18 +2,22 @@
 
 Two processes that read one connection get each other's replies. So each inherited socket is replaced by one
 that is at its end, which a pool takes for a dropped connection and opens anew. Only the descriptor is
-replaced: nothing is sent, so the parent's connection and its TLS session go on. Files and pipes that are open
-for writing stay as they are, as the worker's lock, SQLite and queues to the parent need.
+replaced: nothing is sent, so the parent's connection and its TLS session go on. Locked files, and files and
+pipes that are only written to, stay as they are, as the worker's lock, logs and queues to the parent need.
 """
 
 import fcntl
+import gc
 import logging
 import logging.handlers
 import os
+import selectors
 import socket
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 
 _STANDARD_STREAMS = (0, 1, 2)
 
@@ -29,6 +33,7 @@ def part_from_worker(own_pipe: int) -> None:
             handler.sock = None  # or it would drop a record before it connected again
     _reopen_read_files()
     _end_read_pipes()
+    _renew_event_loops()
     os.register_at_fork(after_in_child=lambda: _replace_sockets(_is_meant_for_child))
 
 
@@ -97,10 +102,53 @@ def _end_read_pipes() -> None:
 
 
 def _reopen_read_files() -> None:
-    """Give each file that is open for reading a position of its own. Only Linux can."""
+    """Give each file that can be read a position of its own. Only Linux can."""
     for number in list(_descriptors(stat.S_ISREG)):
         with suppress(OSError):
-            if fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
-                with open(f"/proc/self/fd/{number}", "rb", buffering=0) as own:  # noqa: PTH123
-                    own.seek(os.lseek(number, 0, os.SEEK_CUR))
-                    os.dup2(own.fileno(), number, os.get_inheritable(number))
+            flags = fcntl.fcntl(number, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND | os.O_SYNC)
+            position = os.lseek(number, 0, os.SEEK_CUR)
+            if not _must_stay_shared(number, flags, position):
+                own = os.open(f"/proc/self/fd/{number}", flags)
+                os.lseek(own, position, os.SEEK_SET)
+                os.dup2(own, number, os.get_inheritable(number))
+                os.close(own)
+
+
+def _must_stay_shared(number: int, flags: int, position: int) -> bool:
+    if flags & os.O_ACCMODE != os.O_RDWR:
+        return flags & os.O_ACCMODE == os.O_WRONLY
+    if not flags & os.O_APPEND and position == os.fstat(number).st_size:
+        return True  # it is written in sequence, so processes with their own positions would overwrite it
+    # A `flock`, as the worker's is, belongs to the open file. SQLite's locks belong to the parent alone.
+    details = Path(f"/proc/self/fdinfo/{number}").read_text()
+    return "FLOCK" in details or "OFDLCK" in details
+
+
+def _renew_event_loops() -> None:
+    """Give each asyncio loop its own list of watched sockets, its own wake-up pair and its own threads."""
+    events = sys.modules.get("asyncio.selector_events")
+    if events is None or not _has_epoll():  # the search below takes milliseconds
+        return
+    kinds = [events.BaseSelectorEventLoop]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    for loop in gc.get_referrers(*kinds):
+        if type(loop) not in kinds or loop.is_closed() or loop.is_running():
+            continue
+        shared, loop._selector = loop._selector, selectors.DefaultSelector()
+        for key in shared.get_map().values():
+            if key.fd != loop._ssock.fileno():
+                with suppress(OSError):  # a pipe that was put at its end cannot be watched
+                    loop._selector.register(key.fileobj, key.events, key.data)
+        for inherited in (shared, loop._ssock, loop._csock):
+            inherited.close()
+        loop._make_self_pipe()
+        loop._default_executor = None
+
+
+def _has_epoll() -> bool:
+    for number in _descriptors(lambda _: True):
+        with suppress(OSError):
+            if "eventpoll" in str(Path(f"/proc/self/fd/{number}").readlink()):
+                return True
+    return False

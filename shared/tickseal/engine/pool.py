@@ -2,6 +2,7 @@
 
 import select
 import signal
+import sys
 import time
 from functools import cached_property, partial
 from multiprocessing.connection import Connection
@@ -34,9 +35,9 @@ class _HandlerProcess(Child):
 
 
 def _serve(registry: Registry, relay: Relay, pipe: Connection) -> None:
-    # A connection whose background task was cancelled may look open and never answer again,
-    # so a process in which that happened takes no further call.
-    state = _REUSABLE
+    # A process takes no further call after a change that cannot be undone. A connection or a limiter whose
+    # task or timer was cancelled may never answer again, and modules from a changed `sys.path` stay imported.
+    state, path = _REUSABLE, list(sys.path)
 
     def spend() -> None:
         nonlocal state
@@ -49,7 +50,8 @@ def _serve(registry: Registry, relay: Relay, pipe: Connection) -> None:
         signal.setitimer(signal.ITIMER_REAL, (int(timeout_ms) + ALARM_SLACK_MS) / 1000)
         reply = call(registry, request, spend)
         signal.setitimer(signal.ITIMER_REAL, 0)
-        flush_output()
+        if not flush_output() or sys.path != path:
+            spend()
         pipe.send_bytes(state + reply)
 
 

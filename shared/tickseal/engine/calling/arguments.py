@@ -6,10 +6,11 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import is_dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic import AliasChoices, BaseModel, RootModel, TypeAdapter
+from pydantic import AliasChoices, BaseModel, ConfigDict, RootModel, TypeAdapter
 
+from tickseal.engine.calling.aliases import UnreadKeys, dropped, unread_keys
 from tickseal.errors import InvalidInput
 from tickseal.values import Json, Place, at
 
@@ -18,33 +19,69 @@ _EXACT_MAX = 2**53  # a float holds every whole number up to this
 
 def parsed(model: type[BaseModel], data: bytes, what: str) -> BaseModel:
     arguments = model.model_validate_json(data)
-    _compare(json.loads(data.decode()), arguments, what, ())
+    _Reading(what, unread_keys(model)).compare(json.loads(data.decode()), arguments, (), {})
     return arguments
 
 
-def _compare(given: Json, taken: Any, what: str, place: Place) -> None:
-    """Other differences are the model's own doing, such as its validators', and are left alone."""
-    if isinstance(taken, RootModel):
-        taken = taken.root
-    if type(given) is int:
-        if abs(given) > _EXACT_MAX and isinstance(taken, float) and _is_rounded(given, taken):
+def validated(model: type[BaseModel], answer: dict[Any, Any], what: str) -> BaseModel:
+    """The same for a dict of Python's own values, which a handler may return in place of its model."""
+    output = model.model_validate(answer)
+    _Reading(what, unread_keys(model), is_json=False).compare(answer, output, (), {})
+    return output
+
+
+class _Reading(NamedTuple):
+    what: str
+    unread: UnreadKeys
+    is_json: bool = True
+
+    def compare(self, given: Any, taken: Any, place: Place, config: ConfigDict) -> None:
+        """Other differences are the model's own doing, such as its validators', and are left alone."""
+        if given is taken:
+            return
+        if isinstance(taken, BaseModel):
+            config = taken.model_config
+            taken = taken.root if isinstance(taken, RootModel) else taken
+        if isinstance(given, dict):
+            self._check_names(given, taken, place)
+            for key, member in _members(given, taken, self.what, place).items():
+                if key in given and type(member) is not str:
+                    self.compare(given[key], member, (*place, key), config)
+        elif isinstance(given, list | tuple):
+            if isinstance(taken, list | tuple | deque) and len(given) == len(taken):
+                for index, (one, other) in enumerate(zip(given, taken, strict=True)):
+                    self.compare(one, other, (*place, index), config)
+        elif loss := _rounding(given, taken) or (self.is_json and _misreading(given, taken, config)):
+            raise InvalidInput(f"{at(self.what, place)} {loss}")
+
+    def _check_names(self, given: dict[Any, Any], taken: Any, place: Place) -> None:
+        if self.unread and (lost := dropped(given, taken, self.unread.get(type(taken), []))):
             raise InvalidInput(
-                f"{at(what, place)} is a whole number that a float would round. "
-                "Make the field an int or a Decimal."
+                f"{at(self.what, (*place, lost.key))} would be dropped, as the field `{lost.field}` is read "
+                f"from `{lost.read[0]}`. Give it there, or add `{lost.key}` to the field's AliasChoices."
             )
-    elif isinstance(given, list):
-        if isinstance(taken, list | tuple | deque) and len(given) == len(taken):
-            for index, (one, other) in enumerate(zip(given, taken, strict=True)):
-                _compare(one, other, what, (*place, index))
-    elif isinstance(given, dict):
-        for key, member in _members(given, taken, what, place).items():
-            if key in given and type(member) is not str:
-                _compare(given[key], member, what, (*place, key))
 
 
-def _is_rounded(given: int, taken: float) -> bool:
+def _rounding(given: Any, taken: Any) -> str | None:
+    if isinstance(taken, float):
+        if type(given) is int and abs(given) > _EXACT_MAX and _is_rounded(given, taken):
+            return "is a whole number that a float would round. Make the field an int or a Decimal."
+        if isinstance(given, Decimal) and _is_rounded(given, taken):
+            return "is a Decimal that a float would round. Make the field a Decimal, or call float() on it."
+    return None
+
+
+def _misreading(given: Json, taken: Any, config: ConfigDict) -> str | None:
+    """The fault of a model that writes bytes in one way and reads them in another, if these are such."""
+    written = config.get("ser_json_bytes", "utf8")
+    if isinstance(taken, bytes) and written != "utf8" and given and given == taken.decode(errors="replace"):
+        return f'would be read as plain text, but is written as {written}. Set val_json_bytes="{written}".'
+    return None
+
+
+def _is_rounded(given: int | Decimal, taken: float) -> bool:
     try:
-        return taken == float(given) and taken != given and Decimal(repr(taken)) != given
+        return taken == float(given) and given not in (Decimal.from_float(taken), Decimal(repr(taken)))
     except OverflowError:
         return math.isinf(taken)
 

@@ -7,7 +7,8 @@ excluded fields and pass through the model's serialisers, so what a handler conv
 import math
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import datetime, time
 from decimal import Decimal
@@ -15,7 +16,7 @@ from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
-from pydantic_core import to_jsonable_python
+from pydantic_core import SchemaSerializer, to_jsonable_python
 
 from tickseal.errors import InvalidInput
 from tickseal.values import NOT_FINITE, SURROGATE, Json, Place, at, has_surrogate, leaves
@@ -24,8 +25,44 @@ _SECRET_TYPES = (Secret, SecretBytes, SecretStr)
 _ASTERISKS = str(SecretStr("any"))
 
 
-def check_unchanged(made: Any, written: Json, what: str, place: Place = ()) -> None:
+class Made:
+    """An output, and its dump with Python's own values."""
+
+    def __init__(self, answer: BaseModel, dump: Callable[..., Any]) -> None:
+        self._answer = answer
+        self._with_nan: dict[int, Json] = {}  # by the id of a model in the answer
+        try:
+            self.values = dump(answer, by_alias=True, warnings=False)
+        except (TypeError, ValueError):  # such as a set of models, which would become a set of dicts
+            self.values = answer
+
+    def is_null_on_purpose(self, place: Place) -> bool:
+        """Whether a serialiser for JSON alone wrote null here: it is null even where pydantic keeps NaN."""
+        part: Any = self._answer
+        with suppress(Exception):  # the serialisers changed the output's shape
+            written = self._written_with_nan(part, None)
+            for key in place:
+                part = _opened(part)[key]
+                written = self._written_with_nan(part, written[key])
+            return written is None
+        return False
+
+    def _written_with_nan(self, part: Any, by_parent: Json) -> Json:
+        """A model is dumped by itself, as one in an untyped field ignores its parent's settings."""
+        if (schema := getattr(type(part), "__pydantic_core_schema__", None)) is None:
+            return by_parent
+        if id(part) not in self._with_nan:
+            dump = SchemaSerializer(schema, {"ser_json_inf_nan": "constants"}).to_python
+            self._with_nan[id(part)] = dump(part, mode="json", by_alias=True, warnings=False)
+        return self._with_nan[id(part)]
+
+
+def check_unchanged(made: Made, written: Json, what: str) -> None:
     """Raises InvalidInput, with the field, if `written` has lost anything of `made`."""
+    _check(made, made.values, written, what, ())
+
+
+def _check(output: Made, made: Any, written: Json, what: str, place: Place) -> None:
     if _are_equal(made, written):
         return
     made = _opened(made)
@@ -34,14 +71,14 @@ def check_unchanged(made: Any, written: Json, what: str, place: Place = ()) -> N
         if written and not made:
             raise InvalidInput(f"{at(what, place)} holds an iterator that cannot be checked. Return a list.")
     if isinstance(made, dict) and isinstance(written, dict):
-        _check_map(made, written, what, place)
+        _check_map(output, made, written, what, place)
     elif isinstance(made, list | tuple | deque) and isinstance(written, list) and len(made) == len(written):
         for index, (one, other) in enumerate(zip(made, written, strict=True)):
-            check_unchanged(one, other, what, (*place, index))
+            _check(output, one, other, what, (*place, index))
     elif isinstance(made, set | frozenset) and isinstance(written, list):
         for member in made:  # the two dumps may differ in order
-            check_unchanged(member, _written_alone(member), what, place)
-    elif loss := _loss(made, written):
+            _check(output, member, _written_alone(member), what, place)
+    elif (loss := _loss(made, written)) and not (written is None and output.is_null_on_purpose(place)):
         raise InvalidInput(f"{at(what, place)} {loss}")
 
 
@@ -80,7 +117,7 @@ def _opened(made: Any) -> Any:
     return made.value if isinstance(made, Enum) else made
 
 
-def _check_map(made: dict[Any, Any], written: dict[str, Json], what: str, place: Place) -> None:
+def _check_map(output: Made, made: dict[Any, Any], written: dict[str, Json], what: str, place: Place) -> None:
     seen = set()
     is_parallel = len(made) == len(written) and not all(type(key) is str for key in made)
     for (key, member), written_key in zip(made.items(), written if is_parallel else made, strict=True):
@@ -97,7 +134,7 @@ def _check_map(made: dict[Any, Any], written: dict[str, Json], what: str, place:
                     "Use text for every key."
                 )
             seen.add(text)
-            check_unchanged(member, written[text], what, (*place, text))
+            _check(output, member, written[text], what, (*place, text))
 
 
 def _key_text(key: Any) -> Any:

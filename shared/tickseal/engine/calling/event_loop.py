@@ -10,22 +10,29 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-from weakref import WeakValueDictionary
 
 _CANCEL_WAIT_S = 1
 # Closing a connection or an async generator takes the loop a few turns, which it is given before cancelling.
 _TURNS_TO_SETTLE = 5
+# The timers of these packages only close idle connections, so nothing waits for one that is cancelled.
+_HARMLESS_TIMERS = ("aiohttp.", "asyncpg.")
 
 
 class _Loop(asyncio.SelectorEventLoop):
-    def __init__(self) -> None:
-        super().__init__()
-        self.timers: WeakValueDictionary[int, asyncio.TimerHandle] = WeakValueDictionary()
+    _scheduled: list[Any]  # asyncio's own list of timers
 
-    def call_at(self, *args: Any, **options: Any) -> asyncio.TimerHandle:  # type: ignore[override]
-        timer = super().call_at(*args, **options)
-        self.timers[id(timer)] = timer
-        return timer
+    def lend(self, threads: ThreadPoolExecutor) -> None:
+        """Use these threads, even if an earlier call shut its own down."""
+        self.set_default_executor(threads)
+        self._executor_shutdown_called = self._asyncgens_shutdown_called = False
+
+    def cancel_timers(self) -> bool:
+        """Whether something may be left waiting for one of them, as a rate limiter would."""
+        timers = [timer for timer in self._scheduled if not timer.cancelled()]
+        modules = [getattr(timer._callback, "__module__", None) or "" for timer in timers]
+        for timer in timers:
+            timer.cancel()
+        return not all(module.startswith(_HARMLESS_TIMERS) for module in modules)
 
 
 # By process and thread. A forked child keeps its parent's entry untouched: closing that loop would
@@ -40,7 +47,7 @@ def awaited(answer: Awaitable[Any], on_tasks_left: Callable[[], object]) -> Any:
     key = os.getpid(), threading.get_ident()
     loop = _loops.get(key) or _loops.setdefault(key, _Loop())
     with ThreadPoolExecutor(thread_name_prefix="asyncio") as threads:
-        loop.set_default_executor(threads)
+        loop.lend(threads)
         try:
             return loop.run_until_complete(wait())
         finally:
@@ -58,8 +65,8 @@ def _clear(loop: _Loop, on_tasks_left: Callable[[], object]) -> None:
         for task in tasks:
             task.cancel()
         loop.run_until_complete(asyncio.wait(tasks, timeout=_CANCEL_WAIT_S))
-    for timer in list(loop.timers.values()):
-        timer.cancel()
+    if loop.cancel_timers():
+        on_tasks_left()
 
 
 def _turn(loop: _Loop) -> None:

@@ -14,13 +14,28 @@ _ITEMS_MAX = VALUE_BYTES_MAX // 2 + 1  # too many for any output, so an endless 
 
 
 class _Rereadable(Iterator[Any]):
-    """An iterator that starts again after its end."""
+    """An iterator that starts again after its end.
 
-    def __init__(self, items: list[Any]) -> None:
-        self._items = items
-        self._rest = iter(items)
+    In all else it passes for its source, which a serialiser may use as a file or a cursor instead.
+    """
+
+    def __init__(self, source: Iterator[Any]) -> None:
+        self._source = source
+        self._items: list[Any] = []
+        self._rest: Iterator[Any] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._source.__class__
 
     def __next__(self) -> Any:
+        if self._rest is None:
+            self._items = list(islice(self._source, _ITEMS_MAX))
+            make_rereadable(self._items)
+            self._rest = iter(self._items)
         try:
             return next(self._rest)
         except StopIteration:
@@ -28,7 +43,7 @@ class _Rereadable(Iterator[Any]):
             raise
 
 
-def make_rereadable(answer: BaseModel) -> None:
+def make_rereadable(answer: BaseModel | list[Any]) -> None:
     """Replaces each iterator in the answer's models, dataclasses, lists and maps, in place."""
     seen: set[int] = set()
     waiting: list[Any] = [answer]
@@ -42,8 +57,7 @@ def make_rereadable(answer: BaseModel) -> None:
                 if type(member) in _PLAIN:
                     continue
                 if isinstance(member, Iterator) and not isinstance(holder, tuple):
-                    holder[key] = _Rereadable(items := list(islice(member, _ITEMS_MAX)))
-                    waiting.append(items)
+                    holder[key] = _Rereadable(member)
                 else:
                     waiting.append(member)
         elif isinstance(holder, BaseModel) or is_dataclass(holder):

@@ -2,6 +2,7 @@
 
 import decimal
 import locale
+import logging
 import os
 import signal
 import socket
@@ -51,6 +52,7 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
     (lambda: (sys.stdin, sys.stdout, sys.stderr), _set_streams),
     (partial(locale.setlocale, locale.LC_ALL), partial(locale.setlocale, locale.LC_ALL)),
     (socket.getdefaulttimeout, socket.setdefaulttimeout),
+    (lambda: logging.root.manager.disable, logging.disable),
     (sys.getrecursionlimit, sys.setrecursionlimit),
     *(
         (partial(signal.getsignal, number), partial(signal.signal, number))
