@@ -65,7 +65,7 @@ class Hooks(Runs):
         """The run that this event first named, as a retry may come with another body or other settings."""
         key = DocumentKey(self.tenant, "hook", event)
         revision = 0
-        while not self._store.put_document(key, run_id.encode(), revision):
+        while not self._writable_store.put_document(key, run_id.encode(), revision):
             try:
                 first = self._store.document(key)
             except LostBody as lost:

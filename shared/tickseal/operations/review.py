@@ -53,6 +53,7 @@ class Review(Runs):
         except Corrupt:
             if not hasattr(journal, "head"):
                 raise
+            self._policy_mark.require()
             journal.abandon()
             note_abandoned(self._ledger, journal.key, journal.head.workflow)
         else:
