@@ -237,6 +237,12 @@ class Line(TypedDict, total=False):
         (cents(validation_alias=AliasPath("a", 0)), {"a": [5]}, None, "take@1 at v.cents would be dropped"),
         (cents(alias="amount"), {"cents": 5}, None, "make@1 at v.cents would be dropped"),
         (list[Price], [Price(5)], None, "take@1 at v[0].amount would be dropped"),
+        (
+            set[cents(ConfigDict(frozen=True), serialization_alias="amount")],
+            [{"cents": 5}],
+            None,
+            "v[0].amount",
+        ),
         (Line, {"cents": 5}, None, "take@1 at v.amount would be dropped"),
         (list[bytes], [b"\xff"], ConfigDict(ser_json_bytes="base64"), "at v[0] would be read as plain text"),
         (float, 2**53 + 1, None, "make@1 at v is a whole number that a float would round"),

@@ -37,7 +37,7 @@ class _Reading(NamedTuple):
 
     def compare(self, given: Any, taken: Any, place: Place, config: ConfigDict) -> None:
         """Other differences are the model's own doing, such as its validators', and are left alone."""
-        if given is taken:
+        if given is taken or type(taken) is int:
             return
         if isinstance(taken, BaseModel):
             config = taken.model_config
@@ -51,6 +51,10 @@ class _Reading(NamedTuple):
             if isinstance(taken, list | tuple | deque) and len(given) == len(taken):
                 for index, (one, other) in enumerate(zip(given, taken, strict=True)):
                     self.compare(one, other, (*place, index), config)
+            elif isinstance(taken, set | frozenset) and len(set(map(type, taken))) == 1:
+                for index, one in enumerate(given):  # a set has no order, so one member stands for all
+                    if isinstance(one, dict):
+                        self._check_names(one, next(iter(taken)), (*place, index))
         elif loss := _rounding(given, taken) or (self.is_json and _misreading(given, taken, config)):
             raise InvalidInput(f"{at(self.what, place)} {loss}")
 

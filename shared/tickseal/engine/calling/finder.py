@@ -35,7 +35,8 @@ class Finder:
 
     def may_be_in(self, data: bytes) -> bool:
         """A quick look at an encoded value, which clears nearly all of them."""
-        if any(encoded(text)[1:-1] in data for text in self.sources):
+        # One encoding serves all spellings. Inside each, a quotation mark is escaped, so `","` parts them.
+        if any(text in data for text in encoded(list(self.sources))[2:-2].split(b'","')):
             return True
         return (b"\\" in data or b"%0" in data) and self._wrapped(data.decode()) is not None
 
