@@ -3,12 +3,13 @@
 import json
 import math
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, RootModel, TypeAdapter
+from pydantic import AliasChoices, BaseModel, ConfigDict, TypeAdapter
 
 from tickseal.engine.calling.aliases import UnreadKeys, dropped, unread_keys
 from tickseal.errors import InvalidInput
@@ -39,24 +40,27 @@ class _Reading(NamedTuple):
         """Other differences are the model's own doing, such as its validators', and are left alone."""
         if given is taken or type(taken) is int:
             return
-        if isinstance(taken, BaseModel):
+        if hasattr(type(taken), "__pydantic_root_model__"):  # any model; far quicker than isinstance()
             config = taken.model_config
-            taken = taken.root if isinstance(taken, RootModel) else taken
+            taken = taken.root if taken.__pydantic_root_model__ else taken
         if isinstance(given, dict):
             self._check_names(given, taken, place)
             for key, member in _members(given, taken, self.what, place).items():
                 if key in given and type(member) is not str:
                     self.compare(given[key], member, (*place, key), config)
         elif isinstance(given, list | tuple):
-            if isinstance(taken, list | tuple | deque) and len(given) == len(taken):
-                for index, (one, other) in enumerate(zip(given, taken, strict=True)):
-                    self.compare(one, other, (*place, index), config)
-            elif isinstance(taken, set | frozenset) and len(set(map(type, taken))) == 1:
-                for index, one in enumerate(given):  # a set has no order, so one member stands for all
-                    if isinstance(one, dict):
-                        self._check_names(one, next(iter(taken)), (*place, index))
+            self._compare_items(given, taken, place, config)
         elif loss := _rounding(given, taken) or (self.is_json and _misreading(given, taken, config)):
             raise InvalidInput(f"{at(self.what, place)} {loss}")
+
+    def _compare_items(self, given: Sequence[Any], taken: Any, place: Place, config: ConfigDict) -> None:
+        if isinstance(taken, (list, tuple, deque)) and len(given) == len(taken):
+            for index, (one, other) in enumerate(zip(given, taken, strict=True)):
+                self.compare(one, other, (*place, index), config)
+        elif self.unread and isinstance(taken, set | frozenset) and len(set(map(type, taken))) == 1:
+            for index, one in enumerate(given):  # a set has no order, so one member stands for all
+                if isinstance(one, dict):
+                    self._check_names(one, next(iter(taken)), (*place, index))
 
     def _check_names(self, given: dict[Any, Any], taken: Any, place: Place) -> None:
         if self.unread and (lost := dropped(given, taken, self.unread.get(type(taken), []))):

@@ -4,6 +4,8 @@ import base64
 import html
 import json
 import re
+from collections.abc import Mapping
+from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
 # Fewer characters than this turn up by chance inside other text, such as an account number.
@@ -14,7 +16,8 @@ _PERCENT_ESCAPE = re.compile("%[0-9A-F]{2}")
 _KEPT_IN_URLS = {"url": "!#$%&'()*+,/:;=?@[]", "url_percent": "!#$&'()*+,/:;=?@[]", "component": "!'()*"}
 
 
-def spellings(secret: str) -> dict[str, str]:
+@lru_cache(maxsize=32)
+def spellings(secret: str) -> Mapping[str, str]:
     """The secret as it is, and as requests and errors tend to quote it.
 
     Stored memos refer to these names, so a name must keep its meaning.
