@@ -21,6 +21,7 @@ def call(one):
         one.begins()
         if node.completed and node.completed.undo and not node.completed.undone:
             node.superseded, node.unfinished = node.completed, replace(node.completed, port=None)
+        node.superseded = node.superseded or node.unfinished
         node.last = node.completed = None
     work = one.work(*_rounds(one, scope) if step.kind == "loop" else _child(one, node, one.input, scope))
     work.holds = node.claimed()
@@ -35,7 +36,7 @@ def _pass_on_compensation(one, work):
     node, old, effects = one.node, one.node.superseded, one.node.standing()
     if not old or old.undone:
         node.unfinished = None
-    elif all(effect.began <= old.made.minute for effect in effects):
+    elif old.port and all(effect.began <= old.made.minute for effect in effects):
         work.undo, node.unfinished = old.undo, None
     elif one.step.undo and all(effect in work.holds for effect in old.holds if effect in effects):
         node.unfinished = None
@@ -51,6 +52,7 @@ def _rounds(one, scope):
             return port, None
         if one.step.undo:  # until the loop succeeds, nothing can undo this round
             one.node.unfinished = one.take(one.work())
+            one.node.unfinished.holds = one.node.claimed()
         if output["done"]:
             break
         given = output["next"]

@@ -89,6 +89,7 @@ def _may_have_acted(one):
         for old in one.node.effects:
             old.replaced |= old.handler == one.uses.partition("@")[0]
         one.effect = one.take(one.work())
+        one.effect.was_consequential = one.step.consequential
         one.node.effects.append(one.effect)
     return one.effect
 

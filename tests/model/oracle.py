@@ -54,10 +54,7 @@ class Oracle:
 
     def is_consequential(self, deed):
         effect = self.effect_of.get(deed)
-        by_step = effect and (
-            effect.consequential if deed.run_id in self.family else effect.was_consequential
-        )
-        return not IDEMPOTENT[deed.uses] or deed.uses in ALWAYS_GATED or by_step
+        return not IDEMPOTENT[deed.uses] or deed.uses in ALWAYS_GATED or (effect and effect.was_consequential)
 
     def results_stand(self):
         by_token, holders = {deed.token: deed for deed in self.deeds}, {}

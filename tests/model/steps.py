@@ -102,7 +102,7 @@ class Instance:
     def inherit(self, work):
         if self.cancelled:
             raise Cut(self.minute)
-        self.fate = "inherited"
+        self.fate, self.node.tried = "inherited", None
         for each in (work, *work.holds):
             each.follow(self.after)
         return self.take(work)

@@ -25,7 +25,12 @@ def compensate(run):
         run.model.counts[f"compensation: {whose if succeeded else 'failed'}"] += 1
     missed = [work.sites for work in owed if work.port and work not in done and not work.undone]
     expect(not missed, run.id, "does not compensate", missed)
-    for one, other in combinations(done, 2):
+    # A start that stands again after its compensation has two ages.
+    redone = {
+        work.input["id"] for work in run.model.undone if work.uses == "core.start@1" and work.was_undone
+    }
+    ordered = [work for work in done if work.uses != "core.start@1" or work.input["id"] not in redone]
+    for one, other in combinations(ordered, 2):
         in_order = _input(one) == _input(other) or not one.made.precedes(other.made)
         expect(in_order, run.id, "undoes", one.sites, "before", other.sites)
     doubts = [work.sites for work in owed if not work.port]
