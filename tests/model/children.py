@@ -37,7 +37,7 @@ def _pass_on_compensation(one, work):
     if not old or old.undone:
         node.unfinished = None
     elif old.port and all(effect.began <= old.made.minute for effect in effects):
-        work.undo, node.unfinished = old.undo, None
+        work.undo, work.covers, node.unfinished = old.undo, old.holds | old.covers, None
     elif one.step.undo and all(effect in work.holds for effect in old.holds if effect in effects):
         node.unfinished = None
     node.superseded = None
@@ -88,9 +88,11 @@ def _child(one, node, given, scope, suffix=""):
     run.play(one.advance(), one.after)
     one.shows("child", run.finished.minute)
     one.moment, state = run.finished, run.status.state
+    for work in node.claimed():
+        work.consequential |= state == "completed" and one.step.consequential
+        if work.made.minute >= one.model.minute:
+            work.ages = (run.finished, *work.ages)
     if state == "completed":
-        for work in node.claimed():
-            work.consequential |= one.step.consequential
         return "success", run.status.output
     if one.cancelled or (state == "cancelled" and one.minute < deadline):
         raise Cut(one.minute)

@@ -48,6 +48,7 @@ class Work:
     first_call: tuple = ()  # as it was made, before a person gave it to another call
     began: int = 0
     made: Moment = NEVER
+    ages: tuple = ()  # when the children that it was made in ended, outermost first
     after: frozenset = frozenset()  # the work that it came after
     holds: frozenset = frozenset()  # a call's or a list's: the work inside it
     sites: list = field(default_factory=list)  # the runs and steps that have had it
@@ -60,6 +61,7 @@ class Work:
     unsure: bool = False  # a routed failure, which the program may have stopped too soon to go on from
     # Its compensation.
     undo: tuple | None = None  # the tag, item and output that it reads
+    covers: frozenset = frozenset()  # work that it undoes, besides what it holds
     undo_dropped: bool = False  # it began under a version with one, and ended under a version without
     undone: bool = False
     undone_by: float = inf  # the minute in which the run that tried to undo it ended
@@ -89,6 +91,11 @@ class Work:
     def follow(self, after):
         """A step has taken it, so it comes after that step's ancestors too."""
         self.after = frozenset(work for work in self.after | after if not work.undone)
+
+    def precedes(self, other):
+        """Whether it is surely the older. A child's work counts from when that child ended."""
+        ages = zip([*self.ages, self.made], [*other.ages, other.made], strict=False)
+        return next((mine.precedes(its) for mine, its in ages if mine is not its), False)
 
 
 @dataclass(eq=False)

@@ -103,7 +103,7 @@ class Instance:
         if self.cancelled:
             raise Cut(self.minute)
         self.fate, self.node.tried = "inherited", None
-        for each in (work, *work.holds):
+        for each in (work, *(each for each in work.holds if each.is_whole)):
             each.follow(self.after)
         return self.take(work)
 

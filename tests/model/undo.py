@@ -18,7 +18,7 @@ def compensate(run):
         fitting = [work for work in owed if work.port and work not in done and _input(work) == given]
         expect(fitting, run.id, name, "undoes", given, "but owes", [_input(work) for work in owed])
         done.append(work := max(fitting, key=lambda work: (work.made.minute, len(work.made.past))))
-        for each in [work, *work.holds]:
+        for each in [work, *work.holds, *work.covers]:
             each.undone, each.undone_by = each.undone or succeeded, run.model.diary.minute
             run.model.undone.append(each)
         whose = "its own" if work.made.minute >= run.model.minute else "inherited"
@@ -31,7 +31,7 @@ def compensate(run):
     }
     ordered = [work for work in done if work.uses != "core.start@1" or work.input["id"] not in redone]
     for one, other in combinations(ordered, 2):
-        in_order = _input(one) == _input(other) or not one.made.precedes(other.made)
+        in_order = _input(one) == _input(other) or not one.precedes(other)
         expect(in_order, run.id, "undoes", one.sites, "before", other.sites)
     doubts = [work.sites for work in owed if not work.port]
     failed = sum(not succeeded for _, succeeded in seen.values())
@@ -53,7 +53,9 @@ def _owed(run):
     stopped = [child.node for child in run.family()[1:] if child.status.state != "completed"]
     inside = {node for child in stopped for part in child.parts.values() for node in part.walk()}
     nodes = [node for part in run.node.parts.values() for node in part.walk() if node not in inside]
-    left_to_calls = {work for node in nodes if node.completed for work in node.completed.holds}
+    left_to_calls = {
+        work for node in nodes if node.completed for work in node.completed.holds | node.completed.covers
+    }
     for one in run.model.instances.values():
         if one.step.child and one.fate == "inherited" and one.node.last and not one.is_list:
             left_to_calls |= one.node.last.holds
