@@ -638,3 +638,15 @@ def test_a_new_timeout_counts_from_when_the_wait_began(world):
     world.clock.advance("2h")
     new = redriven(world, run, {"hear": wait("go", timeout="3h")}).run_id
     assert (world.after("59m", new).state, world.after("1m", new).state) == ("waiting", "failed")
+
+
+@on_sqlite
+def test_a_loops_earlier_compensation_undoes_the_rounds_that_it_no_longer_comes_to(world):
+    def looping(last):
+        return {
+            "loop": paging(world, 9, last)["loop"]
+            | {"compensate": undo("${{ steps.loop.output.iterations * 10 }}")}
+        }
+
+    second = redriven(world, failed(world, looping(1), on_failure="keep"), stopping(looping(0)))
+    assert (redriven(world, second.run_id, looping(1)).state, done(world)) == ("completed", [0, 1, 20, 0, 1])

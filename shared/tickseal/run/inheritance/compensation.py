@@ -15,8 +15,11 @@ def list_inherited_work(turn: Turn) -> None:
     places = marks.index(turn).record.steps.values()
     entries = [entry for place in places for entry in _answered_for(place, state.marks)]
     entries += [loaded(Entry, turn.values.get(ref)) for ref in state.gifts.values()]
+    covered = {below.id for entry in entries for below in _undone_with(turn, entry)}
     owed, uncompensated = [], []
-    for entry in sorted(entries, key=lambda entry: entry.order):
+    for entry in sorted(
+        (entry for entry in entries if entry.id not in covered), key=lambda entry: entry.order
+    ):
         is_resumed = state.marks.get(entry.id) == "resumed"
         if not is_resumed and (_is_usable(entry) or _has_new_compensation(turn, entry)):
             owed.append(entry.id)
@@ -28,16 +31,22 @@ def list_inherited_work(turn: Turn) -> None:
 def begin_next(turn: Turn, entry_id: str) -> None:
     state = turn.state
     if entry_id in state.gifts:
-        entry, place = loaded(Entry, turn.values.get(state.gifts[entry_id])), Place()
+        entry = loaded(Entry, turn.values.get(state.gifts[entry_id]))
     else:
-        entry, place = marks.index(turn).entries[entry_id]
+        entry, _ = marks.index(turn).entries[entry_id]
     claimer = state.claimers.get(entry_id)
     name = (claimer or entry.step) + SUFFIX
     if name in state.compensations:  # an approval names its step, so no two may share a name
         name += f"~{entry_id}"
-    marks.mark(turn, [entry, *current_entries(place.below(entry))], "settled")
+    marks.mark(turn, [entry, *_undone_with(turn, entry)], "settled")
     how = _by_earlier_version(turn, entry) if _is_usable(entry) else {}
     turn.emit("compensation_begun", step=claimer or entry.step, name=name, entry=entry_id, **how)
+
+
+def _undone_with(turn: Turn, call: Entry) -> Iterator[Entry]:
+    """The work of a call's earlier children, if the call is undone by the compensation that it had then."""
+    if call.rounds and _is_usable(call) and turn.state.marks.get(call.id) not in ("resumed", "settled"):
+        yield from current_entries(marks.index(turn).entries[call.id][1].below(call))
 
 
 def _by_earlier_version(turn: Turn, entry: Entry) -> dict[str, Json]:

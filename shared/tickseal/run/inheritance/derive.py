@@ -212,10 +212,10 @@ class _Run:
             for closing in [place, *(place.below(entry) if entry.is_list else ())]:
                 for child in closing.current_rounds:
                     child.is_closed = True
-        node = self._state.node(step)
-        if entry.rounds and step.output and matching.is_consequential(node, is_idempotent=True):
-            for below in current_entries(place.below(entry)):  # the call's gate or `compensate` is for them
-                if below.effect:
+        if entry.rounds and matching.is_consequential(self._state.node(step), is_idempotent=True):
+            completed = (child for child in place.current_rounds if child.output)
+            for below in current_entries(each for child in completed for each in child.steps.values()):
+                if below.effect:  # the call's gate or `compensate` is for it
                     below.effect.is_consequential = True
 
     def _inherited(self, step: Step, place: Place) -> Entry | None:
@@ -295,7 +295,7 @@ class _Run:
             earlier.compensation = earlier.compensation and replace(earlier.compensation, input=None)
             return entry
         entry.id = earlier.id
-        if step.entry == earlier.id:
+        if step.entry == earlier.id and earlier.compensation and earlier.compensation.input:
             entry.compensation = earlier.compensation
         if not (step.lease or step.child):  # this run made no call of its own
             entry.run, entry.step, entry.order = earlier.run, earlier.step, earlier.order
