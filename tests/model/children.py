@@ -34,9 +34,10 @@ def call(one):
 def _pass_on_compensation(one, work):
     """The earlier one holds if the child has made no new effect. Otherwise the new one must cover all."""
     node, old, effects = one.node, one.node.superseded, one.node.standing()
+    work.has_two_ages = bool(old) and all(effect.began <= old.made.minute for effect in effects)
     if not old or old.undone:
         node.unfinished = None
-    elif old.port and all(effect.began <= old.made.minute for effect in effects):
+    elif old.port and work.has_two_ages:
         work.undo, work.covers, node.unfinished = old.undo, old.holds | old.covers, None
     elif one.step.undo and all(effect in work.holds for effect in old.holds if effect in effects):
         node.unfinished = None

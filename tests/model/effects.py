@@ -33,6 +33,7 @@ def _start(one):
     output = {"run_id": one.input["id"]}
     if one.input["id"] in one.model.started:
         one.node.completed = one.work("exists", output)
+        one.node.completed.has_two_ages = True
         return one.node.completed
     one.model.started.add(one.input["id"])
     expect(one.children and one.children.pop().run_id == one.input["id"], one, "has not started its run")

@@ -108,7 +108,7 @@ def _settle(one, answer):
         return None
     node, effect = _chosen(one, answer.effect)
     if effect.undone:  # only a start is offered after its compensation
-        effect = replace(effect, undone=False, was_undone=False, undo=None, claimed=inf)
+        effect = replace(effect, undone=False, was_undone=False, undo=None, claimed=inf, has_two_ages=True)
     else:
         node.effects.remove(effect)
         node.given.append(effect)

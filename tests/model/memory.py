@@ -53,6 +53,7 @@ class Work:
     holds: frozenset = frozenset()  # a call's or a list's: the work inside it
     sites: list = field(default_factory=list)  # the runs and steps that have had it
     deeds: set = field(default_factory=set)  # for the oracle alone
+    has_two_ages: bool = False  # a start or a call that was done again, with no new effect
     is_list: bool = False
     consequential: bool = False
     replaced: bool = False  # its own step has since called the same handler again

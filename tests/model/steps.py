@@ -82,7 +82,8 @@ class Instance:
     def take(self, work):
         for each in (work, *work.holds):
             each.claimed = min(each.claimed, self.minute)
-        for each in (work, *(work.holds if self.step.child and work.port == "success" else ())):
+        is_child = self.step.child and work.port == "success" and not self.is_list
+        for each in (work, *(work.holds if is_child else ())):
             each.consequential |= self.step.consequential or self.step.kind == "start"
         work.sites.append((self.run.id, self.name))
         if self.step.undo and not work.undo and not self.is_list:
@@ -146,7 +147,7 @@ class Instance:
         if result:
             shown, wanted = self.shown, (result.port, result.output)
             agrees = not self.cancelled and (self.step.kind == "fail" or (shown.port, shown.output) == wanted)
-            if agrees and not self.is_list and self.fate != "held":
+            if agrees and not (self.is_list or self.step.child) and self.fate != "held":
                 agrees = shown.inherited == (self.fate == "inherited")
             expect(agrees, self, "should be", self.fate, wanted, "but is", shown)
 

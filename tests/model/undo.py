@@ -25,12 +25,7 @@ def compensate(run):
         run.model.counts[f"compensation: {whose if succeeded else 'failed'}"] += 1
     missed = [work.sites for work in owed if work.port and work not in done and not work.undone]
     expect(not missed, run.id, "does not compensate", missed)
-    # A start that stands again after its compensation has two ages.
-    redone = {
-        work.input["id"] for work in run.model.undone if work.uses == "core.start@1" and work.was_undone
-    }
-    ordered = [work for work in done if work.uses != "core.start@1" or work.input["id"] not in redone]
-    for one, other in combinations(ordered, 2):
+    for one, other in combinations([work for work in done if not work.has_two_ages], 2):
         in_order = _input(one) == _input(other) or not one.precedes(other)
         expect(in_order, run.id, "undoes", one.sites, "before", other.sites)
     doubts = [work.sites for work in owed if not work.port]
