@@ -37,10 +37,10 @@ def for_other_effects(one):
         return None
     reached, answer = one.moment, None
     undone = [each for each in one.node.effects if each.undone]
-    since = max((each.undone_by for each in undone), default=0)
+    since = max((each.undone_at + 1 for each in undone), default=0)
     held = list(takewhile(lambda at: getattr(one.waits.get(at), "change", None), count(one.minute)))
     if held:
-        since_same = max((each.undone_by for each in undone if each.call == one.call), default=0)
+        since_same = max((each.undone_at for each in undone if each.call == one.call), default=0)
         one.model.checks += [lambda at=at: _check_held(one, at, since_same) for at in held]
         one.fate = "held"
         answered = one.events and getattr(one.events[0], "reason", None) == "changed"
@@ -60,7 +60,7 @@ def _check_held(one, minute, since):
         is_released = any(effect.orphaned.minute < at for at in releases(one.model, effect, minute))
         return (effect.claimed == inf or effect.was_given) and not (is_released or effect.released)
 
-    found = _reasons(one, minute, since, may_be_orphan)
+    found = [each for each in _reasons(one, minute, may_be_orphan) if each.made.minute >= since]
     expect(found, one, "is held for nothing in minute", minute, one.waits[minute])
 
 
@@ -71,20 +71,18 @@ def _check_free(one, reached, minute, since):
             effect.replaced or effect.may_be_released or releases(one.model, effect, minute)
         )
 
-    found = _reasons(one, minute, since, is_orphan)
+    found = [each.sites for each in _reasons(one, minute, is_orphan) if each.began >= since]
     expect(not found, one, "should be held for", found)
 
 
-def _reasons(one, minute, since, is_orphan):
-    """The sites of the effects, made since that minute, that hold it up at the end of this one."""
-    found, mine = [], one.step.consequential
+def _reasons(one, minute, is_orphan):
+    """The effects that hold it up at the end of that minute."""
+    mine = one.step.consequential
     for effect in one.model.earlier:
-        if effect.handler == one.uses.partition("@")[0] and effect.claimed > minute and effect.began >= since:
-            if effect.first_call[2] == one.input:
-                found += [effect.sites] * (mine or effect.was_consequential)
-            elif mine and is_orphan(effect):
-                found.append(effect.sites)
-    return found
+        if effect.handler == one.uses.partition("@")[0] and effect.claimed > minute:
+            is_same = effect.first_call[2] == one.input
+            if (mine or effect.was_consequential) if is_same else (mine and is_orphan(effect)):
+                yield effect
 
 
 def releases(model, effect, minute):

@@ -65,7 +65,7 @@ class Work:
     covers: frozenset = frozenset()  # work that it undoes, besides what it holds
     undo_dropped: bool = False  # it began under a version with one, and ended under a version without
     undone: bool = False
-    undone_by: float = inf  # the minute in which the run that tried to undo it ended
+    undone_at: float = inf  # or when that was last tried
     # These are of the present run.
     was_consequential: bool = False  # when that began
     was_undone: bool = False

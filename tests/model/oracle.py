@@ -87,7 +87,7 @@ class Oracle:
         for effect in self.model.earlier:
             if effect.claimed == inf and not effect.undone:
                 found = next((each for each in listed if (each.run_id, each.step) in effect.sites), None)
-                needed = (effect.consequential or effect.orphaned.minute < inf) and effect.undone_by == inf
+                needed = (effect.consequential or effect.orphaned.minute < inf) and effect.undone_at == inf
                 expect(found or not needed, status.run_id, "does not list as unclaimed", effect.sites)
                 listed = [each for each in listed if each is not found]
         expect(not listed, status.run_id, "lists as unclaimed", listed)

@@ -14,12 +14,12 @@ def compensate(run):
     if not compensates:
         return
     done = []
-    for name, (given, succeeded) in seen.items():
+    for name, (given, succeeded, minute) in seen.items():
         fitting = [work for work in owed if work.port and work not in done and _input(work) == given]
         expect(fitting, run.id, name, "undoes", given, "but owes", [_input(work) for work in owed])
         done.append(work := max(fitting, key=lambda work: (work.made.minute, len(work.made.past))))
         for each in [work, *work.holds, *work.covers]:
-            each.undone, each.undone_by = each.undone or succeeded, run.model.diary.minute
+            each.undone, each.undone_at = each.undone or succeeded, minute
             run.model.undone.append(each)
         whose = "its own" if work.made.minute >= run.model.minute else "inherited"
         run.model.counts[f"compensation: {whose if succeeded else 'failed'}"] += 1
@@ -29,7 +29,7 @@ def compensate(run):
         in_order = _input(one) == _input(other) or not one.precedes(other)
         expect(in_order, run.id, "undoes", one.sites, "before", other.sites)
     doubts = [work.sites for work in owed if not work.port]
-    failed = sum(not succeeded for _, succeeded in seen.values())
+    failed = sum(not succeeded for _, succeeded, _ in seen.values())
     may_be_named = failed + sum(effect.undo_dropped for effect in run.node.standing())
     named = run.status.uncompensated
     expect(0 <= len(named) - len(doubts) <= may_be_named, run.id, "names", named, "for", doubts)
@@ -48,12 +48,13 @@ def _owed(run):
     stopped = [child.node for child in run.family()[1:] if child.status.state != "completed"]
     inside = {node for child in stopped for part in child.parts.values() for node in part.walk()}
     nodes = [node for part in run.node.parts.values() for node in part.walk() if node not in inside]
-    left_to_calls = {
-        work for node in nodes if node.completed for work in node.completed.holds | node.completed.covers
-    }
-    for one in run.model.instances.values():
-        if one.step.child and one.fate == "inherited" and one.node.last and not one.is_list:
-            left_to_calls |= one.node.last.holds
+    left_to_calls = set()
+    for node in nodes:
+        if node.completed:
+            below = [each.unfinished for part in node.below() for each in part.walk()]
+            left_to_calls |= node.completed.holds | node.completed.covers | set(below)
+        if node.last and node.last.uses in ("core.call@1", "core.loop@1") and not node.last.is_list:
+            left_to_calls |= node.last.holds  # also where its failure was routed
     works = [work for node in nodes for work in (*node.effects, node.completed, node.unfinished) if work]
     return [work for work in works if work.undo and not work.undone and work not in left_to_calls]
 
@@ -63,11 +64,11 @@ def _input(work):
 
 
 def _compensations(run):
-    """In their order, by name: the input of each, and whether it succeeded."""
+    """In their order, by name: the input of each, whether it succeeded, and when."""
     seen = {}
     for run_id, name, event in run.model.diary.in_order:
         if run_id == run.id and isinstance(event, Call) and event.uses == "undo@1":
-            seen[name] = (event.input, event.answer == "ok")
+            seen[name] = (event.input, event.answer == "ok", event.minute)
         elif run_id == run.id and name.endswith(".compensate"):
-            seen[name] = ({"salt": 0, "scope": None} | event.value, False)
+            seen[name] = ({"salt": 0, "scope": None} | event.value, False, event.minute)
     return seen
