@@ -169,7 +169,7 @@ SIMULATED = {
         (
             "journal/journal.py",
             "if chain.next_seq <= head.tip_seq:",
-            "if chain.next_seq <= store.head(self.key).tip_seq:",
+            "if chain.next_seq <= self._ledger.store.head(self.key).tip_seq:",
         )
     ],
     "a snapshot moves the head's pointer": [

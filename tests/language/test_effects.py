@@ -572,6 +572,15 @@ def test_a_calls_compensate_follows_what_its_child_really_did(world, action, cal
 
 
 @on_sqlite
+def test_an_item_whose_child_only_adds_work_is_compensated_once(world):
+    def listed(*more):
+        return stopping({"book": booking(world, 1, *more)["book"] | each([0])})
+
+    status = redriven(world, world.run(listed(), on_failure="keep").run_id, listed("note"))
+    assert (status.uncompensated, done(world)) == ([], [1, 7, 10])
+
+
+@on_sqlite
 def test_a_call_whose_child_only_adds_work_is_compensated_once(world):
     run = failed(world, booking(world, 1), on_failure="keep")
     second = redriven(world, run, stopping(booking(world, 1, "note")), on_failure="keep")

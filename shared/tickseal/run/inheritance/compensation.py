@@ -69,8 +69,7 @@ def _is_usable(entry: Entry) -> bool:
 def _is_covered(turn: Turn, call: Entry) -> bool:
     """Whether a call that ran again took up all of its earlier work, and has been compensated itself."""
     state = turn.state
-    step = state.steps.get(state.claimers.get(call.id, ""))
-    if not call.rounds or step is None or step.state != "compensated":
+    if not call.rounds or state.claimers.get(call.id, "") + SUFFIX not in state.compensations:
         return False
     earlier = current_entries(marks.index(turn).entries[call.id][1].below(call))
     return all(state.marks.get(entry.id) in marks.TAKEN for entry in earlier if entry.is_effect)
