@@ -23,6 +23,7 @@ class Answer:
     action: str
     value: Any = None  # the output or payload that they gave, or the input that they voted on
     effect: Any = None  # the one that they chose
+    applied: bool = False  # the model has come to it, before any stop
 
 
 class Diary:

@@ -11,7 +11,8 @@ def earlier_work(one):
     """Its result, if its own earlier work or a person gives it one."""
     step, node = one.step, one.node
     own = [each for each in node.effects if not each.undone]
-    same = [each for each in own if each.call == one.call and (step.kind == "start" or each.is_whole)]
+    same = [each for each in own if one.call in (each.call, each.first_call)]
+    same = [each for each in same if step.kind == "start" or each.is_whole]
     results = [each for each in same if each.port] + [w for w in (node.last, node.completed) if one.stands(w)]
     # Whether anything "may yet run" after an approval is checked by whether anything did.
     if results and (step.kind != "approval" or (one.shown and one.shown.inherited)):
@@ -57,8 +58,7 @@ def _check_held(one, minute, since):
     """An orphan may be foreseen, so any effect that its own step does not take may be one."""
 
     def may_be_orphan(effect):
-        is_released = any(effect.orphaned.minute < at for at in releases(one.model, effect, minute))
-        return (effect.claimed == inf or effect.was_given) and not (is_released or effect.released)
+        return (effect.claimed == inf or effect.was_given) and not is_released(one.model, effect, minute)
 
     found = [each for each in _reasons(one, minute, may_be_orphan) if each.made.minute >= since]
     expect(found, one, "is held for nothing in minute", minute, one.waits[minute])
@@ -85,10 +85,16 @@ def _reasons(one, minute, is_orphan):
                 yield effect
 
 
+def is_released(model, effect, minute):
+    """Surely so: it was known to be an orphan by then, and no stop came before the answer took effect."""
+    answers = releases(model, effect, minute)
+    return effect.released or any(each.applied and effect.orphaned.minute < each.minute for each in answers)
+
+
 def releases(model, effect, minute):
-    """The minutes of the present run, up to this one, in which a person released its handler's orphans."""
+    """The answers in the present run, up to this minute, that released its handler's orphans."""
     return [
-        answer.minute
+        answer
         for *_, answer in model.diary.in_order
         if isinstance(answer, Answer)
         and answer.action == "release"
@@ -99,7 +105,7 @@ def releases(model, effect, minute):
 
 def _settle(one, answer):
     """Its result, or None if the person has it run."""
-    one.node.tried = None
+    one.node.tried, answer.applied = None, True
     if answer.action == "fail":
         return one.work("error")
     if answer.action in ("retry", "release"):

@@ -38,9 +38,8 @@ class Model:
         for work in self.undone:
             work.was_undone = work.undone
         for effect in self.earlier:
-            for minute in holds.releases(self, effect, inf):
-                effect.may_be_released = True
-                effect.released |= effect.orphaned.minute < minute
+            effect.may_be_released |= bool(holds.releases(self, effect, inf))
+            effect.released = holds.is_released(self, effect, inf)
         self.minute = self.diary.minute
         return run
 
@@ -192,6 +191,4 @@ class Run:
             for node in [self.node.part(step.id), *self.node.part(step.id).items]:
                 if node.last and node.last.port in FAILURES:
                     node.last.unsure |= not went_on
-        for node in self.node.walk():
-            if node.last in self.fatal and node.last.port in FAILURES:
-                node.last = None
+                    node.last = None if node.last in self.fatal else node.last
