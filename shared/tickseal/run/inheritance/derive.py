@@ -291,7 +291,8 @@ class _Run:
             earlier = next((each for each in same if each.effect and each.effect.is_idempotent), None)
         if earlier is None:
             return entry
-        if earlier.rounds and step.has_acted and _leaves_work_behind(place, entry):
+        is_undoable = entry.compensation is not None and entry.compensation.input is not None
+        if earlier.rounds and step.has_acted and is_undoable and _leaves_work_behind(place, entry):
             earlier.compensation = earlier.compensation and replace(earlier.compensation, input=None)
             return entry
         entry.id = earlier.id
