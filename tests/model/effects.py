@@ -80,7 +80,7 @@ def _next_call(one, key, polling):
     one.node.tried = Work(*one.call, key=call.key, after=one.after, claimed=one.minute)
     if one.uses != "calc@1" and call.answer not in ("refused", "busy"):
         effect, one.node.tried = _may_have_acted(one), None
-        effect.key = call.key
+        effect.key, effect.made = call.key, one.moment
         effect.deeds |= {call.deed} - {None}
     return call
 

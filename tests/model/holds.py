@@ -48,7 +48,8 @@ def for_other_effects(one):
         answer = one.wait("changed", inf if answered else held[-1] + 1)
     if answer:
         return _settle(one, answer)
-    if one.events or not one.cancelled:
+    is_repeat = any(each.call == one.call and not each.undone for each in one.node.effects)  # and harmless
+    if not is_repeat and (one.events or not one.cancelled):
         went_on = one.minute
         one.model.checks.append(lambda: _check_free(one, reached, went_on, since))
     return None
@@ -80,6 +81,8 @@ def _reasons(one, minute, is_orphan):
     mine = one.step.consequential
     for effect in one.model.earlier:
         if effect.handler == one.uses.partition("@")[0] and effect.claimed > minute:
+            if effect.undone and effect.undone_at <= minute:
+                continue
             is_same = effect.first_call[2] == one.input
             if (mine or effect.was_consequential) if is_same else (mine and is_orphan(effect)):
                 yield effect
@@ -116,6 +119,8 @@ def _settle(one, answer):
     else:
         node.effects.remove(effect)
         node.given.append(effect)
+        for work in (work for each in one.model.root.walk() for work in each.works()):
+            work.holds -= {effect}
     expect(effect.claimed == inf, one, "was offered an effect that another step has:", answer.effect)
     one.node.effects.append(effect)
     if not effect.port:
@@ -124,7 +129,9 @@ def _settle(one, answer):
     effect.port, effect.output = "success", answer.value or effect.output
     effect.was_given, effect.replaced = True, False
     effect.follow(one.after)
-    return one.take(effect)
+    consequential = effect.consequential or one.step.asks or bool(one.step.undo)  # its handler is what it was
+    one.take(effect).consequential = consequential
+    return effect
 
 
 def _chosen(one, shown):

@@ -165,4 +165,4 @@ class Node:
         return nodes, left
 
     def rank(self):
-        return -len(self.standing()), -sum(bool(node.last) for node in self.walk()), self.index
+        return -len(self.standing()), -sum(bool(node.last) for node in self.walk())

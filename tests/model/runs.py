@@ -114,7 +114,8 @@ class Run:
                 one.node.last = None
                 self.failed_at = min(self.failed_at, one.minute, one.doomed_at)
                 self.scope.own.append((self.failed_at, not self.flow.keep))
-                self.fatal |= one.after if step.kind == "fail" or one.bad_output else set()
+                is_cause = self.status.error and self.status.error.step.partition("[")[0] == step.id
+                self.fatal |= one.after if is_cause and (step.kind == "fail" or one.bad_output) else set()
 
     def settle(self, one):
         """The result of a step, item or list, or None if it was cut. The engine's must be the same."""

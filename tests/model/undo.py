@@ -3,6 +3,7 @@
 from itertools import combinations
 
 from model.diary import expect
+from model.programs import FAILURES
 from model.provider import Call
 
 
@@ -53,8 +54,8 @@ def _owed(run):
         if node.completed:
             below = [each.unfinished for part in node.below() for each in part.walk()]
             left_to_calls |= node.completed.holds | node.completed.covers | set(below)
-        if node.last and node.last.uses in ("core.call@1", "core.loop@1") and not node.last.is_list:
-            left_to_calls |= node.last.holds  # also where its failure was routed
+        if node.last and node.last.uses in ("core.call@1", "core.loop@1") and node.last.port in FAILURES:
+            left_to_calls |= node.last.holds - {work for item in node.items for work in item.works()}
     works = [work for node in nodes for work in (*node.effects, node.completed, node.unfinished) if work]
     return [work for work in works if work.undo and not work.undone and work not in left_to_calls]
 
