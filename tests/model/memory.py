@@ -62,7 +62,7 @@ class Work:
     unsure: bool = False  # a routed failure, which the program may have stopped too soon to go on from
     # Its compensation.
     undo: tuple | None = None  # the tag, item and output that it reads
-    covers: frozenset = frozenset()  # work that it undoes, besides what it holds
+    covers: frozenset = frozenset()  # if it is an earlier run's, the work that it was for
     undo_dropped: bool = False  # it began under a version with one, and ended under a version without
     undone: bool = False
     undone_at: float = inf  # or when that was last tried

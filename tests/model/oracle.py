@@ -39,7 +39,8 @@ class Oracle:
                 continue
             alike = [old for old in self.deeds[:at] if old.what == deed.what]
             answers = {getattr(each, "action", None) for each in self.diary.events[deed.run_id, deed.step]}
-            repeated = [old for old in alike if self.repeats(deed, old)]
+            undos = [each.input["data"] for each in self.deeds[:at] if each.uses == "undo@1"]
+            repeated = [old for old in alike if self.repeats(deed, old) and {"token": old.token} not in undos]
             if repeated and not answers & {"retry", "release"}:
                 spare = next((old for old in alike if old.undone and not old.remade), None)
                 expect(spare, deed, "repeats", repeated)

@@ -19,7 +19,7 @@ def compensate(run):
         fitting = [work for work in owed if work.port and work not in done and _input(work) == given]
         expect(fitting, run.id, name, "undoes", given, "but owes", [_input(work) for work in owed])
         done.append(work := max(fitting, key=lambda work: (work.made.minute, len(work.made.past))))
-        for each in [work, *work.holds, *work.covers]:
+        for each in [work, *(work.covers or work.holds)]:
             each.undone, each.undone_at = each.undone or succeeded, minute
             run.model.undone.append(each)
         whose = "its own" if work.made.minute >= run.model.minute else "inherited"
@@ -52,7 +52,12 @@ def _owed(run):
     left_to_calls = set()
     for node in nodes:
         if node.completed:
-            below = [each.unfinished for part in node.below() for each in part.walk()]
+            below = [
+                each.unfinished
+                for part in node.below()
+                for each in part.walk()
+                if each.last in node.completed.holds
+            ]
             left_to_calls |= node.completed.holds | node.completed.covers | set(below)
         if node.last and node.last.uses in ("core.call@1", "core.loop@1") and node.last.port in FAILURES:
             left_to_calls |= node.last.holds - {work for item in node.items for work in item.works()}
