@@ -659,3 +659,12 @@ def test_a_loops_earlier_compensation_undoes_the_rounds_that_it_no_longer_comes_
 
     second = redriven(world, failed(world, looping(1), on_failure="keep"), stopping(looping(0)))
     assert (redriven(world, second.run_id, looping(1)).state, done(world)) == ("completed", [0, 1, 20, 0, 1])
+
+
+@on_sqlite
+def test_an_effect_is_not_given_away_while_its_own_step_waits(world):
+    status = redriven(world, failed(world, {"a": once(1)}), {"a": once(2), "b": once(1)})
+    with pytest.raises(Conflict, match="Step a may yet claim"):
+        world.engine.resolve(status.run_id, "b", "keep")
+    status = resolved(world, resolved(world, status, "a", "retry"), "b", "keep")
+    assert (status.state, status.unclaimed, done(world)) == ("completed", [], [1, 2])

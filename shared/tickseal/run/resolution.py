@@ -100,6 +100,11 @@ def give(turn: Turn, effect: Entry, to: str, actor: str) -> None:
     look = f"See: tickseal status {state.run.id}"
     if state.ended or state.run.stopping or not marks.is_free(state, effect):
         raise Conflict(f"The effect {effect.id} is no longer unclaimed, or its run is stopping. {look}")
+    for name in state.in_doubt:
+        if (state.steps[name].hold or {}).get("effect") == effect.id and to != f"{state.run.id} {name}":
+            raise Conflict(
+                f"Step {name} may yet claim the effect {effect.id} as its own. Resolve that first. {look}"
+            )
     for place in places_in(marks.index(turn).record.steps.values()):
         for child in place.rounds:
             is_open = state.marks.get(child.run) == "open"

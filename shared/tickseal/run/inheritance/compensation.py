@@ -45,8 +45,9 @@ def begin_next(turn: Turn, entry_id: str) -> None:
 
 def _undone_with(turn: Turn, call: Entry) -> Iterator[Entry]:
     """The work of a call's earlier children, if the call is undone by the compensation that it had then."""
-    if call.rounds and _is_usable(call) and turn.state.marks.get(call.id) not in ("resumed", "settled"):
-        yield from current_entries(marks.index(turn).entries[call.id][1].below(call))
+    if call.compensation and _is_usable(call) and turn.state.marks.get(call.id) not in ("resumed", "settled"):
+        known = marks.index(turn).entries
+        yield from (known[entry_id][0] for entry_id in call.compensation.covers if entry_id in known)
 
 
 def _by_earlier_version(turn: Turn, entry: Entry) -> dict[str, Json]:

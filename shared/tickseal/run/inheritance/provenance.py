@@ -11,7 +11,6 @@ from typing import NamedTuple
 from tickseal.program.compiled import Program
 from tickseal.run.inheritance.record import (
     START,
-    Compensation,
     Entry,
     Inheritance,
     Place,
@@ -51,8 +50,6 @@ class Provenance:
     def __init__(self) -> None:
         self._entries: dict[str, tuple[Entry, tuple[Home, ...]]] = {}
         self._parts: dict[str, list[tuple[_Order, str]]] = defaultdict(list)  # by entry, where it has stood
-        # By call: its compensation, and the entries that were below it when that was worked out.
-        self._covered: dict[str, tuple[Compensation | None, list[str]]] = {}
         self._orders = 0
 
     def next_order(self) -> int:
@@ -68,9 +65,8 @@ class Provenance:
 
     def note_entry(self, entry: Entry, homes: tuple[Home, ...]) -> None:
         self._entries[entry.id] = entry, homes
-        if entry.rounds and entry.compensation is not self._covered.get(entry.id, (None,))[0]:
-            below = current_entries(homes[-1].place.below(entry))
-            self._covered[entry.id] = entry.compensation, [each.id for each in below]
+        if entry.rounds and entry.compensation and not entry.compensation.covers:
+            entry.compensation.covers = [each.id for each in current_entries(homes[-1].place.below(entry))]
 
     def note_run(self, program: Program, record: Inheritance) -> None:
         steps = _Order(lambda step_id: (node.id for node in program.nodes[step_id].dependents))
@@ -89,8 +85,8 @@ class Provenance:
     def compensate(self, entry_ids: Iterable[str]) -> None:
         """These entries have been undone, with the work of any child that they called."""
         undone = [entry for entry_id in entry_ids if (entry := self.entry(entry_id))]
-        covered = (each for entry in undone for each in self._covered.get(entry.id, (None, ()))[1])
-        undone += list(filter(None, map(self.entry, list(covered))))
+        covered = [each for entry in undone if entry.compensation for each in entry.compensation.covers]
+        undone += filter(None, map(self.entry, covered))
         for entry in undone:
             for order, part in self._parts[entry.id]:
                 for later in filter(None, map(self.entry, order.after(part))):

@@ -50,6 +50,7 @@ class Compensation:
     step: str
     input: Ref | None = None  # None if it cannot be worked out, as when the step gave no output
     message: Json = None  # for its approvers
+    covers: list[str] = field(default_factory=list)  # a call's: the entries of its children, by id
 
 
 @dataclass
