@@ -668,3 +668,11 @@ def test_an_effect_is_not_given_away_while_its_own_step_waits(world):
         world.engine.resolve(status.run_id, "b", "keep")
     status = resolved(world, resolved(world, status, "a", "retry"), "b", "keep")
     assert (status.state, status.unclaimed, done(world)) == ("completed", [], [1, 2])
+
+
+@on_sqlite
+def test_a_renamed_call_whose_effect_was_kept_is_not_compensated_twice(world):
+    run = failed(world, booking(world, 1), on_failure="keep")
+    status = redriven(world, run, stopping({"renamed": booking(world, 1)["book"]}))
+    resolved(world, child_of(world, status, "renamed"), "book", "keep")
+    assert (world.ticked(status.run_id).uncompensated, done(world)) == ([f"book of run {run}"], [1, 10])

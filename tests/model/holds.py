@@ -119,6 +119,8 @@ def _settle(one, answer):
     else:
         node.effects.remove(effect)
         node.given.append(effect)
+        for each in one.model.root.walk() if node is not one.node else ():
+            _void_compensation(each, effect)
         for work in (work for each in one.model.root.walk() for work in each.works()):
             work.holds -= {effect}
     expect(effect.claimed == inf, one, "was offered an effect that another step has:", answer.effect)
@@ -132,6 +134,15 @@ def _settle(one, answer):
     consequential = effect.consequential or one.step.asks or bool(one.step.undo)  # its handler is what it was
     one.take(effect).consequential = consequential
     return effect
+
+
+def _void_compensation(node, effect):
+    """A call can no longer be undone as it was to be, once another step has one of its effects."""
+    for work in (node.completed, node.superseded):
+        if work and work.port and work.undo and not work.undone and effect in work.holds | work.covers:
+            node.unfinished = replace(work, port=None)
+            node.superseded = node.superseded and node.unfinished
+            work.undo, work.covers = None, frozenset()
 
 
 def _chosen(one, shown):

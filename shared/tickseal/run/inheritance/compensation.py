@@ -21,7 +21,7 @@ def list_inherited_work(turn: Turn) -> None:
         (entry for entry in entries if entry.id not in covered), key=lambda entry: entry.order
     ):
         is_resumed = state.marks.get(entry.id) == "resumed"
-        if not is_resumed and (_is_usable(entry) or _has_new_compensation(turn, entry)):
+        if not is_resumed and (_is_usable(turn, entry) or _has_new_compensation(turn, entry)):
             owed.append(entry.id)
         elif entry.compensation and not (is_resumed and _is_covered(turn, entry)):
             uncompensated.append(state.claimers.get(entry.id) or f"{entry.step} of run {entry.run}")
@@ -39,13 +39,17 @@ def begin_next(turn: Turn, entry_id: str) -> None:
     if name in state.compensations:  # an approval names its step, so no two may share a name
         name += f"~{entry_id}"
     marks.mark(turn, [entry, *_undone_with(turn, entry)], "settled")
-    how = _by_earlier_version(turn, entry) if _is_usable(entry) else {}
+    how = _by_earlier_version(turn, entry) if _is_usable(turn, entry) else {}
     turn.emit("compensation_begun", step=claimer or entry.step, name=name, entry=entry_id, **how)
 
 
 def _undone_with(turn: Turn, call: Entry) -> Iterator[Entry]:
     """The work of a call's earlier children, if the call is undone by the compensation that it had then."""
-    if call.compensation and _is_usable(call) and turn.state.marks.get(call.id) not in ("resumed", "settled"):
+    if (
+        call.compensation
+        and _is_usable(turn, call)
+        and turn.state.marks.get(call.id) not in ("resumed", "settled")
+    ):
         known = marks.index(turn).entries
         yield from (known[entry_id][0] for entry_id in call.compensation.covers if entry_id in known)
 
@@ -63,8 +67,12 @@ def _by_earlier_version(turn: Turn, entry: Entry) -> dict[str, Json]:
     return fields | {"sealed": {"step": node.sealed, "contract": node.contract}}
 
 
-def _is_usable(entry: Entry) -> bool:
-    return entry.compensation is not None and entry.compensation.input is not None
+def _is_usable(turn: Turn, entry: Entry) -> bool:
+    """A call's compensation is not if another step now has some of the work that it would undo."""
+    compensation = entry.compensation
+    if compensation is None or compensation.input is None:
+        return False
+    return all(turn.state.marks.get(entry_id) != "moved" for entry_id in compensation.covers)
 
 
 def _is_covered(turn: Turn, call: Entry) -> bool:
@@ -93,7 +101,7 @@ def _answered_for(
     for entry in place.entries:
         mark = marked.get(entry.id)
         is_the_calls = (is_enclosed and entry.id == place.current) or (is_in_child and mark in marks.TAKEN)
-        if mark != "settled" and not is_the_calls:
+        if mark not in ("settled", "moved") and not is_the_calls:
             yield entry
     for item in place.items:
         yield from _answered_for(item.place, marked, is_enclosed=is_enclosed, is_in_child=is_in_child)

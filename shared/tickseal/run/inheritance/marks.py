@@ -8,7 +8,8 @@ An entry with no mark is unclaimed, and its step may yet come. The marks, from w
     given     a person gave it to a waiting step, which has yet to take it
     claimed   its step took its result
     resumed   its step goes on with it, so its own compensation no longer fits
-    settled   this run owes nothing for it: it is compensated, or is another step's now
+    settled   this run owes nothing for it: it is compensated, or its step has it as a gift
+    moved     the same, but that step is not the one that made it
 
 A child that is taken up again has a mark too, under its earlier run's id: open, and then completed,
 stopped or refused.
@@ -28,9 +29,9 @@ if TYPE_CHECKING:
 
 Mark = list[Any]  # an id and its mark and, for an effect, its handler and likeness
 
-TAKEN = ("claimed", "resumed", "settled")
+TAKEN = ("claimed", "resumed", "settled", "moved")
 _STRENGTH = {None: 0, "replaced": 1, "orphan": 1, "released": 2, "given": 3, "claimed": 4, "resumed": 4}
-_STRENGTH |= {"settled": 5, "open": 1, "completed": 2, "stopped": 2, "refused": 2}
+_STRENGTH |= {"settled": 5, "moved": 5, "open": 1, "completed": 2, "stopped": 2, "refused": 2}
 
 
 def index(turn: "Turn") -> Index:

@@ -79,6 +79,9 @@ class Provenance:
     def remove(self, entry: Entry, *, is_moving: bool) -> None:
         if is_moving:
             self._unsettle(entry)
+            for call in (each for home in self._entries[entry.id][1] for each in home.place.entries):
+                if call.compensation and entry.id in call.compensation.covers:
+                    call.compensation.input = None  # it would undo what is now another step's
         place = self.place_of(entry)
         place.entries = [each for each in place.entries if each is not entry]
 

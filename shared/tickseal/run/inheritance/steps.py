@@ -196,7 +196,7 @@ def act_on_resolution(turn: Turn, step: Step, node: Node) -> None:
         kept = {}
         if "effect" in answer:
             entry = loaded(Entry, turn.values.get(answer["effect"]))
-            marks.mark(turn, [entry], "settled")
+            marks.mark(turn, [entry], "settled" if step.hold.get("effect") == entry.id else "moved")
             kept = {"entry": entry.id, "effect": answer["effect"]}
         _pass_over(turn, place, node)
         turn.emit(
@@ -304,7 +304,7 @@ def for_child(turn: Turn, earlier: Inheritance | None) -> dict[str, Json]:
 def _marks_below(turn: Turn, child: Inheritance | None) -> Iterator[marks.Mark]:
     for entry in entries_in(child.steps.values()) if child else ():
         if name := turn.state.marks.get(entry.id):
-            yield marks.mark_of(entry, "settled" if name == "given" else name)
+            yield marks.mark_of(entry, "moved" if name == "given" else name)
 
 
 def child_has_ended(turn: Turn, step: Step, state: str) -> None:
