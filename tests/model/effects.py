@@ -73,8 +73,9 @@ def _next_call(one, key, polling):
     call, wanted = one.events.pop(0), (one.minute, *one.call)
     expect((call.minute, call.uses, {"mode": call.mode}, call.input) == wanted, one, call, "is not", wanted)
     expect(key in (None, call.key), one, "has lost its idempotency key")
-    if not polling:
+    if not one.has_job:
         one.begins()
+    one.has_job |= call.answer == "pending"
     if one.effect:
         one.take(one.effect)
     one.node.tried = Work(*one.call, key=call.key, after=one.after, claimed=one.minute)

@@ -48,8 +48,7 @@ def for_other_effects(one):
         answer = one.wait("changed", inf if answered else held[-1] + 1)
     if answer:
         return _settle(one, answer)
-    is_repeat = any(each.call == one.call and not each.undone for each in one.node.effects)  # and harmless
-    if not is_repeat and (one.events or not one.cancelled):
+    if one.events or not one.cancelled:
         went_on = one.minute
         one.model.checks.append(lambda: _check_free(one, reached, went_on, since))
     return None
@@ -83,7 +82,8 @@ def _reasons(one, minute, is_orphan):
         if effect.handler == one.uses.partition("@")[0] and effect.claimed > minute:
             if effect.undone and effect.undone_at <= minute:
                 continue
-            is_same = effect.first_call[2] == one.input
+            theirs = effect.first_call[2]
+            is_same = theirs["id"] == one.input["id"] if one.step.kind == "start" else theirs == one.input
             if (mine or effect.was_consequential) if is_same else (mine and is_orphan(effect)):
                 yield effect
 

@@ -41,11 +41,6 @@ class Oracle:
             answers = {getattr(each, "action", None) for each in self.diary.events[deed.run_id, deed.step]}
             undos = [each.input["data"] for each in self.deeds[:at] if each.uses == "undo@1"]
             repeated = [old for old in alike if self.repeats(deed, old) and {"token": old.token} not in undos]
-            # A harmless step may do its own work again, whatever a person has since kept an equal deed for.
-            is_harmless_rerun = not self.is_consequential(deed) and any(
-                old.step == deed.step and not self.is_consequential(old) for old in alike
-            )
-            repeated = [old for old in repeated if not (is_harmless_rerun and self.is_adopted(old))]
             if repeated and not answers & {"retry", "release"}:
                 spare = next((old for old in alike if old.undone and not old.remade), None)
                 expect(spare, deed, "repeats", repeated)
@@ -57,10 +52,6 @@ class Oracle:
         is_twin = effect and effect is not self.effect_of.get(deed) and effect.claimed < inf
         matters = self.is_consequential(old) or self.is_consequential(deed)
         return matters and not (old.undone or old.waived or is_twin)
-
-    def is_adopted(self, deed):
-        effect = self.effect_of.get(deed)
-        return effect and effect.call != effect.first_call
 
     def is_consequential(self, deed):
         effect = self.effect_of.get(deed)

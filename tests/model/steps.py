@@ -57,6 +57,7 @@ class Instance:
         self.fate = "runs"  # or inherited or held, as a dry run says it
         self.effect = None
         self.bad_output = False
+        self.has_job = False  # which it sees to its end, even after a stop
         self.doomed_at = inf  # a list's: when its first item failed
 
     def __str__(self):
@@ -120,6 +121,8 @@ class Instance:
         is_last = len(self.events) <= bool(answer) and end > self.last_seen and not self.children
         if end == inf or (self.cancelled and is_last and not (answer and reason == "outcome_unknown")):
             self.events = self.events[bool(answer) :]
+            if answer and reason == "changed":  # it may have been given its new key before the stop
+                self.node.tried = None
             raise Cut(end)
         self.advance(end)
         return self.events.pop(0) if answer and answer.minute <= until else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from tickseal.run.inheritance import marks
-from tickseal.run.inheritance.record import Entry, Place, current_entries, loaded
+from tickseal.run.inheritance.record import Compensation, Entry, Place, loaded
 from tickseal.run.rules.undo import SUFFIX
 from tickseal.run.turn import Turn
 from tickseal.values import Json
@@ -21,9 +21,17 @@ def list_inherited_work(turn: Turn) -> None:
         (entry for entry in entries if entry.id not in covered), key=lambda entry: entry.order
     ):
         is_resumed = state.marks.get(entry.id) == "resumed"
-        if not is_resumed and (_is_usable(turn, entry) or _has_new_compensation(turn, entry)):
+        if not is_resumed and _is_usable(turn, entry):
             owed.append(entry.id)
-        elif entry.compensation and not (is_resumed and _is_covered(turn, entry)):
+            continue
+        is_renewed = not is_resumed and _has_new_compensation(turn, entry)
+        if is_renewed:
+            owed.append(entry.id)
+        elif is_resumed:  # its step has been compensated as the run's own work
+            is_renewed = (
+                bool(entry.rounds) and state.claimers.get(entry.id, "") + SUFFIX in state.compensations
+            )
+        if entry.compensation and not (is_renewed and _has_taken_all(turn, entry.compensation)):
             uncompensated.append(state.claimers.get(entry.id) or f"{entry.step} of run {entry.run}")
     turn.emit("inherited_work_listed", entries=owed, uncompensated=uncompensated)
 
@@ -75,13 +83,11 @@ def _is_usable(turn: Turn, entry: Entry) -> bool:
     return all(turn.state.marks.get(entry_id) != "moved" for entry_id in compensation.covers)
 
 
-def _is_covered(turn: Turn, call: Entry) -> bool:
-    """Whether a call that ran again took up all of its earlier work, and has been compensated itself."""
-    state = turn.state
-    if not call.rounds or state.claimers.get(call.id, "") + SUFFIX not in state.compensations:
-        return False
-    earlier = current_entries(marks.index(turn).entries[call.id][1].below(call))
-    return all(state.marks.get(entry.id) in marks.TAKEN for entry in earlier if entry.is_effect)
+def _has_taken_all(turn: Turn, earlier: Compensation) -> bool:
+    """Whether this run has taken up each effect that a call's earlier compensation was for."""
+    known = marks.index(turn).entries
+    effects = (entry_id for entry_id in earlier.covers if entry_id in known and known[entry_id][0].is_effect)
+    return all(turn.state.marks.get(entry_id) in marks.TAKEN for entry_id in effects)
 
 
 def _has_new_compensation(turn: Turn, entry: Entry) -> bool:

@@ -292,11 +292,12 @@ class _Run:
         if earlier is None:
             return entry
         is_undoable = entry.compensation is not None and entry.compensation.input is not None
-        if earlier.rounds and step.has_acted and is_undoable and _leaves_work_behind(place, entry):
+        still_fits = step.entry == earlier.id and earlier.compensation and earlier.compensation.input
+        if earlier.rounds and is_undoable and not still_fits and _leaves_work_behind(place, earlier, entry):
             earlier.compensation = earlier.compensation and replace(earlier.compensation, input=None)
             return entry
         entry.id = earlier.id
-        if step.entry == earlier.id and earlier.compensation and earlier.compensation.input:
+        if still_fits:
             entry.compensation = earlier.compensation
         if not (step.lease or step.child):  # this run made no call of its own
             entry.run, entry.step, entry.order = earlier.run, earlier.step, earlier.order
@@ -357,10 +358,11 @@ class _Run:
         return compensation
 
 
-def _leaves_work_behind(place: Place, call: Entry) -> bool:
-    """Whether an earlier child of this call had an effect that its latest children did not take up."""
-    current = {entry.id for entry in current_entries(place.below(call))}
-    return any(entry.is_effect and entry.id not in current for entry in entries_in([place]))
+def _leaves_work_behind(place: Place, earlier: Entry, call: Entry) -> bool:
+    """Whether a call's earlier compensation was for an effect that its latest children did not take up."""
+    left = set(earlier.compensation.covers if earlier.compensation else ())
+    left -= {entry.id for entry in current_entries(place.below(call))}
+    return any(entry.is_effect and entry.id in left for entry in entries_in([place]))
 
 
 def _reports_late_success(event: Event) -> bool:

@@ -35,11 +35,10 @@ class Verdict(NamedTuple):
     resume   the entry may have had its effect: run under its key
     ask      the same, but it is not safe to repeat, so a person must resolve it
     hold     wait as `changed`
-    redo     it has done the same before, which does no harm: run
     new      run, unless an effect elsewhere stands in the way, of those that came after `since`
     """
 
-    action: Literal["inherit", "resume", "ask", "hold", "redo", "new"]
+    action: Literal["inherit", "resume", "ask", "hold", "new"]
     entry: Entry | None = None
     cause: Cause | None = None
     since: int = 0
@@ -84,9 +83,8 @@ def is_consequential(node: Node, *, is_idempotent: bool) -> bool:
 def judge(entries: Sequence[Entry], wanted: Wanted, *, is_idempotent: bool, is_item: bool) -> Verdict:
     node, newest_first = wanted.node, entries[::-1]
     same = [entry for entry in newest_first if wanted.match in entry.matches]
-    standing = [entry for entry in same if not entry.is_compensated]
-    if node.uses != START:  # a run cannot be started again, whatever was undone before it
-        standing = [entry for entry in standing if not entry.is_stale]
+    # A run cannot be started again, whatever was undone before it.
+    standing = [entry for entry in same if not entry.is_stale or (entry.uses == START and entry.is_effect)]
     finished = [entry for entry in standing if _may_inherit(entry, node, is_item)]
     if finished:
         return Verdict("inherit", max(finished, key=lambda entry: entry.is_effect))
@@ -107,7 +105,7 @@ def judge(entries: Sequence[Entry], wanted: Wanted, *, is_idempotent: bool, is_i
     tried = next((each for each in standing if not any(each.key == other.key for other in effects)), None)
     # What stood beside its own effect, before that was compensated, cannot be that effect under another name.
     since = max((entry.order for entry in same if entry.is_compensated), default=0)
-    return Verdict("redo" if any(entry.is_effect for entry in same) else "new", tried, since=since)
+    return Verdict("new", tried, since=since)
 
 
 def pair_items(

@@ -131,5 +131,7 @@ class Provenance:
                 home.record.output = None
                 if not any(child is home.record for child in outer.place.current_rounds):
                     return
+            elif whole and not whole.is_list:  # it is an item of a step that is no list any more
+                return
             if whole:
                 whole.result = None

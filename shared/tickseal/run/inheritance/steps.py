@@ -88,7 +88,7 @@ def take_up(turn: Turn, step: Step, node: Node, *, is_idempotent: bool) -> bool:
         entries = [entry for entry in entries if entry.is_effect]
     verdict = matching.judge(entries, wanted, is_idempotent=is_idempotent, is_item=step.index >= 0)
     entry = verdict.entry
-    if entry is None or verdict.action in ("redo", "new"):
+    if entry is None or verdict.action == "new":
         return _run_unless_held(turn, step, place, wanted, verdict, is_idempotent)
     if verdict.action == "hold":
         turn.wait(step, "changed", None, hold={"cause": verdict.cause, "effect": entry.id})
@@ -110,7 +110,7 @@ def _run_unless_held(
     run, node, tried = turn.state.run, wanted.node, verdict.entry
     # A redrive of format 1 shares its nonce with the runs before it, so its usual keys may be taken.
     key = tried.key if tried else holds.fresh_key(turn, step) if "legacy" in run.started else None
-    if verdict.action == "new" and matching.has_effects(node):
+    if matching.has_effects(node):
         check = holds.check_for(run.id, step.name, wanted, verdict, is_idempotent=is_idempotent)
         if check["is_consequential"]:
             _note_items_gone(turn)
@@ -214,6 +214,9 @@ def note_orphans(turn: Turn, events: Iterable[Event]) -> None:
     steps = marks.index(turn).record.steps
     for event in events:
         place = steps.get(event.get("step") or "")
+        item = turn.state.steps.get(event.get("step") or "") if event["type"] in _STEP_ENDS else None
+        if item and item.index >= 0 and item.phase == "do" and (own := place_of(turn, item)):
+            _orphan(turn, entries_in([own]))
         if place and event["type"] in _STEP_ENDS:
             _orphan(turn, entries_in([place]), waits=[place, *(item.place for item in place.items)])
         elif place and event["type"] == "step_expanded" and event["step"] in turn.state.steps:
