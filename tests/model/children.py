@@ -4,7 +4,7 @@ from dataclasses import replace
 from math import inf
 
 from model.memory import Work
-from model.programs import config_of
+from model.programs import FAILURES, config_of
 from model.steps import Cut, Scope
 
 
@@ -21,7 +21,10 @@ def call(one):
         one.begins()
         if node.completed and node.completed.undo and not node.completed.undone:
             node.superseded, node.unfinished = node.completed, replace(node.completed, port=None)
-        node.superseded = node.superseded or node.unfinished
+        else:
+            node.superseded = node.unfinished
+        for work in node.last.holds if node.last and node.last.port in FAILURES else ():
+            work.is_left = True
         node.last = node.completed = None
     work = one.work(*_rounds(one, scope) if step.kind == "loop" else _child(one, node, one.input, scope))
     work.holds = node.claimed()
@@ -85,6 +88,8 @@ def _child(one, node, given, scope, suffix=""):
             return "timeout", None
         raise Cut(one.minute)
     node.completed = None
+    for work in (work for each in node.walk() for work in each.works()):
+        work.is_left = False
     run = one.run.child(one.step.child, given, one.children.pop(0).run_id, node, scope, one.name + suffix)
     run.play(one.advance(), one.after)
     one.shows("child", run.finished.minute)

@@ -55,6 +55,7 @@ class Work:
     deeds: set = field(default_factory=set)  # for the oracle alone
     has_two_ages: bool = False  # a start or a call that was done again, with no new effect
     is_list: bool = False
+    is_left: bool = False  # in a child whose failure the program went on from, until that child runs again
     consequential: bool = False
     replaced: bool = False  # its own step has since called the same handler again
     released: bool = False  # as an orphan, in an earlier run
@@ -86,7 +87,8 @@ class Work:
         """No earlier run has compensated anything in it or before it."""
         inner = self.holds | {self}
         # The child of a failed call may have compensated some steps, and so left others after them.
-        before = self.after if self.port in FAILURES else [each for work in inner for each in work.after]
+        has_failed = self.port in FAILURES and self.port != "exhausted"
+        before = self.after if has_failed else [each for work in inner for each in work.after]
         return not any(each.was_undone for each in (*inner, *before))
 
     def follow(self, after):

@@ -83,6 +83,7 @@ class Instance:
     def take(self, work):
         for each in (work, *work.holds):
             each.claimed = min(each.claimed, self.minute)
+        work.is_left = False
         is_child = self.step.child and work.port == "success" and not self.is_list
         for each in (work, *(work.holds if is_child else ())):
             each.consequential |= self.step.consequential or self.step.kind == "start"

@@ -62,7 +62,9 @@ def _owed(run):
         if node.last and node.last.uses in ("core.call@1", "core.loop@1") and node.last.port in FAILURES:
             left_to_calls |= node.last.holds - {work for item in node.items for work in item.works()}
     works = [work for node in nodes for work in (*node.effects, node.completed, node.unfinished) if work]
-    return [work for work in works if work.undo and not work.undone and work not in left_to_calls]
+    return [
+        work for work in works if work.undo and not (work.undone or work.is_left or work in left_to_calls)
+    ]
 
 
 def _input(work):

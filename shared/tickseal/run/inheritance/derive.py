@@ -195,6 +195,8 @@ class _Run:
             step.is_counted or step.resumes or step.state in ("succeeded", "failed")
         ):
             return
+        if step.state == "cancelled" and step.may_have_acted and not step.lease:
+            return  # it was to go on with an effect in doubt, and was stopped before its call
         homes = self._homes(step)
         place = homes[-1].place
         entry = self._inherited(step, place) or self._made(step, place)
@@ -302,6 +304,7 @@ class _Run:
         if not (step.lease or step.child):  # this run made no call of its own
             entry.run, entry.step, entry.order = earlier.run, earlier.step, earlier.order
         if entry.effect and earlier.effect:
+            entry.is_stale = earlier.is_stale and entry.effect.in_doubt
             entry.effect.is_consequential |= earlier.effect.is_consequential
             entry.effect.is_idempotent &= earlier.effect.is_idempotent or bool(step.lease)
         if earlier.compensation and (has_acted or earlier.rounds) and not entry.compensation:
