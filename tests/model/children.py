@@ -44,6 +44,8 @@ def _pass_on_compensation(one, work):
         work.undo, work.covers, node.unfinished = old.undo, old.holds | old.covers, None
     elif one.step.undo and all(effect in work.holds for effect in old.holds if effect in effects):
         node.unfinished = None
+    else:
+        node.unfinished = replace(old, port=None)
     node.superseded = None
 
 

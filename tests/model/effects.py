@@ -77,7 +77,7 @@ def _next_call(one, key, polling):
         one.begins()
     one.has_job |= call.answer == "pending"
     if one.effect:
-        one.take(one.effect)
+        one.take(one.effect).after |= one.after
     one.node.tried = Work(*one.call, key=call.key, after=one.after, claimed=one.minute)
     if one.uses != "calc@1" and call.answer not in ("refused", "busy"):
         effect, one.node.tried = _may_have_acted(one), None

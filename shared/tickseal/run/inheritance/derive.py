@@ -106,7 +106,7 @@ class _Run:
             elif kind == "child_ended":
                 self._take_child(self._calls.pop(name), has_ended=True)
             elif kind == "compensation_begun":
-                compensated.append(event.get("entry") or self._entries[name].id)
+                compensated.append(event["entry"] if "by" in event else self._entries[name].id)
             elif kind in _STEP_ENDS:
                 self._take_step(state.find(name))
         for sent in self._calls.values():

@@ -66,7 +66,9 @@ class Provenance:
     def note_entry(self, entry: Entry, homes: tuple[Home, ...]) -> None:
         self._entries[entry.id] = entry, homes
         if entry.rounds and entry.compensation and not entry.compensation.covers:
-            entry.compensation.covers = [each.id for each in current_entries(homes[-1].place.below(entry))]
+            completed = (child for child in homes[-1].place.rounds[: entry.rounds] if child.is_closed)
+            below = current_entries(place for child in completed for place in child.steps.values())
+            entry.compensation.covers = [each.id for each in below]
 
     def note_run(self, program: Program, record: Inheritance) -> None:
         steps = _Order(lambda step_id: (node.id for node in program.nodes[step_id].dependents))
