@@ -676,3 +676,14 @@ def test_a_renamed_call_whose_effect_was_kept_is_not_compensated_twice(world):
     status = redriven(world, run, stopping({"renamed": booking(world, 1)["book"]}))
     resolved(world, child_of(world, status, "renamed"), "book", "keep")
     assert (world.ticked(status.run_id).uncompensated, done(world)) == ([f"book of run {run}"], [1, 10])
+
+
+@on_sqlite
+def test_the_rounds_that_one_item_no_longer_comes_to_hold_up_the_next_item(world):
+    def looping(last, items):
+        loop = paging(world, 9, last)["loop"]
+        return {"loop": loop | each(items, 1) | {"with": {"n": "${{ item }}"}}}
+
+    run = failed(world, looping(1, [0]))
+    status = redriven(world, run, looping(0, [0, 5]))
+    assert causes(child_of(world, status, "loop[1]")) == {"mail": "orphan"}
