@@ -27,12 +27,16 @@ def check(seen, definitions, statuses):
 def check_signals(seen, run_id, events):
     """Each that was accepted is in the trail, and none is there twice."""
     if "redrive_of" not in events[0]:  # a redrive also gets those that were unread
+        # One with an origin was sent to a loop's earlier round. It counts there, and its id stays taken.
+        signals = [event for event in events if event["type"] == "signalled"]
+        carried = {event["id"] for event in signals if "origin" in event and "id" in event}
         acts = [act for act in seen.tried("signal", run_id) if act.reached in (None, run_id)]
+        acts = [act for act in acts if act.detail not in carried]
         least, most = (
             len({act.detail or id(act) for act in acts if act.outcome in outcomes})
             for outcomes in (["done"], ["done", "in doubt"])
         )
-        found = sum(event["type"] == "signalled" for event in events)
+        found = sum("origin" not in event for event in signals)
         require(least <= found <= most, "NO_LOST_WORK", run_id, f"has {found} of {least} to {most} signals")
 
 
