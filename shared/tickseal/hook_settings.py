@@ -7,8 +7,8 @@ from pydantic import AfterValidator, field_validator, model_validator
 
 from tickseal.catalog.names import (
     NAME_RULE,
-    STORED_RUN_ID,
     check_run_id,
+    check_stored_run_id,
     check_tenant,
     is_name,
     is_secret_reference,
@@ -45,15 +45,6 @@ def _passing(check: Callable[[str], object]) -> AfterValidator:
 Tenant = Annotated[str, _passing(check_tenant)]
 
 
-def _check_stored_run_id(run_id: str) -> str:
-    if not STORED_RUN_ID.fullmatch(run_id):
-        raise InvalidInput(
-            f"{run_id!r:.200} cannot be a run's id. "
-            "Use at most 256 ASCII letters, digits and _ . : @ = + ~ -, from a letter or digit."
-        )
-    return run_id
-
-
 def _sample(template: str) -> str:
     """The template's text, with a digit in place of each expression."""
     return "".join(part if isinstance(part, str) else "0" for part in parse(template))
@@ -64,7 +55,7 @@ class Hook(Strict):
 
     secret: str
     tenant: Tenant | None = None
-    run: Annotated[str, _passing(lambda text: _check_stored_run_id(_sample(text)))] | None = None
+    run: Annotated[str, _passing(lambda text: check_stored_run_id(_sample(text)))] | None = None
     signal: Name | None = None
     data: Json = None
     start: Annotated[str, _passing(split_workflow)] | None = None
@@ -103,4 +94,4 @@ class Hook(Strict):
 
     def check_run(self, run_id: str) -> str:
         """Any run can be signalled, but a start may not take an id of the kind that the engine derives."""
-        return _check_stored_run_id(run_id) if self.signal else check_run_id(run_id)
+        return check_stored_run_id(run_id) if self.signal else check_run_id(run_id)

@@ -48,11 +48,18 @@ def is_secret_reference(text: object) -> bool:
 
 
 def check_run_id(run_id: str) -> str:
-    if not _RUN_ID.fullmatch(run_id):
-        raise InvalidInput(
-            f"{run_id!r:.200} cannot be a run's id. "
-            "Use at most 128 ASCII letters, digits and _ . : @ = + -, from a letter or digit."
-        )
+    """An id that a caller gives to a new run."""
+    return _check_id(run_id, _RUN_ID, "at most 128 ASCII letters, digits and _ . : @ = + -")
+
+
+def check_stored_run_id(run_id: str) -> str:
+    """An id that names an existing run, which the engine may have derived."""
+    return _check_id(run_id, STORED_RUN_ID, "at most 256 ASCII letters, digits and _ . : @ = + ~ -")
+
+
+def _check_id(run_id: str, spelling: re.Pattern[str], rule: str) -> str:
+    if not spelling.fullmatch(run_id):
+        raise InvalidInput(f"{run_id!r:.200} cannot be a run's id. Use {rule}, from a letter or digit.")
     return run_id
 
 

@@ -19,7 +19,7 @@ def summary_of(plan: "RedrivePlan") -> str:
 
 
 def plan_lines(plan: "RedrivePlan") -> Iterator[Line]:
-    from tickseal.operations.advice import about_change, about_effect
+    from tickseal.operations.advice import about_change, about_effect, some_of
 
     lists = {
         "Inherited": plan.inherited,
@@ -28,8 +28,7 @@ def plan_lines(plan: "RedrivePlan") -> Iterator[Line]:
     }
     for label, names in lists.items():
         if names:
-            more = f" and {len(names) - NAMED_MAX:,} more" if len(names) > NAMED_MAX else ""
-            yield f"{label}: {', '.join(names[:NAMED_MAX])}{more}"
+            yield f"{label}: {some_of(names, NAMED_MAX)}"
     for wait in plan.held[:NAMED_MAX]:
         doubt = "is held, as it may have had its effect and is not idempotent."
         yield f"Step {wait.step} {about_change(wait.change) if wait.change else doubt}"

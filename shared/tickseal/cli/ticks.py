@@ -17,7 +17,7 @@ from tickseal.cli.runs import input_option
 from tickseal.cli.stopping import stoppable
 from tickseal.cli.views import counted, status_lines
 from tickseal.errors import InvalidInput, NotFound
-from tickseal.values import Json, canonical, digest
+from tickseal.values import Json, value_hash
 
 if TYPE_CHECKING:
     from tickseal import Engine
@@ -82,7 +82,7 @@ def _begin(engine: "Engine", version: "WorkflowVersion", value: Json, run_id: st
 
 def _default_id(engine: "Engine", version: "WorkflowVersion", value: Json) -> str:
     """The runs of one seal and input are numbered from 1. This is the last, or the next if that has ended."""
-    stem = f"{version.workflow}-{digest(canonical([version.seal, {} if value is None else value]))[-10:]}"
+    stem = f"{version.workflow}-{value_hash([version.seal, {} if value is None else value])[-10:]}"
 
     def is_free(number: int) -> bool:
         return _find(engine, f"{stem}-{number}") is None

@@ -35,10 +35,10 @@ def why_stopped(state: RunState, head: Head, unclaimed: list[Effect]) -> Iterato
     if run.undo_error:
         yield f"Step {run.undo_error['step']} failed: {run.undo_error['message']}"
     if run.uncompensated:
-        yield f"This may have had its effect, and could not be compensated: {_some(run.uncompensated)}."
+        yield f"This may have had its effect, and could not be compensated: {some_of(run.uncompensated)}."
     if unclaimed:
         names = [f"{effect.step} of run {effect.run_id}" for effect in unclaimed]
-        yield f"These earlier effects stand, and no step of this run claimed them: {_some(names)}."
+        yield f"These earlier effects stand, and no step of this run claimed them: {some_of(names)}."
     if run.redriven_as:
         yield f"It was redriven. See: tickseal status {run.redriven_as}"
     elif state.ended and state.review():
@@ -148,6 +148,7 @@ def _short(value: Json) -> str:
     return text if len(text) <= VALUE_CHARS_MAX else f"{text[:VALUE_CHARS_MAX]}... (cut; --json has it whole)"
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - NAMED_MAX:,} more" if len(names) > NAMED_MAX else ""
-    return ", ".join(names[:NAMED_MAX]) + more
+def some_of(names: list[str], named_max: int = NAMED_MAX) -> str:
+    """The first names, and a count of the rest."""
+    more = f" and {len(names) - named_max:,} more" if len(names) > named_max else ""
+    return ", ".join(names[:named_max]) + more

@@ -16,7 +16,7 @@ from tickseal.operations.models import Model
 from tickseal.operations.runs import Runs
 from tickseal.program.expressions import ExpressionError, compile_template
 from tickseal.store.port import DocumentKey, LostBody
-from tickseal.values import Json, canonical, digest, parse_json
+from tickseal.values import Json, parse_json, value_hash
 
 _log = logging.getLogger("tickseal.hooks")
 
@@ -37,7 +37,7 @@ class Hooks(Runs):
             raise Forbidden(f"There is no hook {name!r:.70}. Add it under [hooks] in tickseal.toml.")
         acting = self.acting(actor=f"hook:{name}", tenant=hook.tenant)
         event_id = acting._verified(hook, headers, body)
-        event = f"{name}-{digest(canonical(event_id))[-32:]}"
+        event = f"{name}-{value_hash(event_id)[-32:]}"
         scope = {"body": parse_json(body, "The request's body")}
         key, template = ("input", hook.input) if hook.start else ("data", hook.data)
         value = scope["body"] if template is None else _evaluated(key, template, scope)

@@ -8,7 +8,7 @@ from tickseal.run.events import Error, error
 from tickseal.run.rules.steps import is_silent
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json, canonical, digest
+from tickseal.values import Json, value_hash
 
 # Time for a killed attempt to be reported, and for clocks that differ a little.
 GRACE_MS = 10_000
@@ -138,7 +138,7 @@ def _delay_ms(turn: Turn, step: Step, node: Node, result: Result) -> int:
     doublings = min(step.attempts - 1, 64)
     ceiling: int = min(node.retry["backoff_ms"] << doublings, node.retry["max_backoff_ms"])
     # The run's random nonce is all the randomness that jitter needs.
-    draw = int(digest(canonical([turn.state.run.started["nonce"], step.name, step.lease]))[-4:], 16)
+    draw = int(value_hash([turn.state.run.started["nonce"], step.name, step.lease])[-4:], 16)
     return max(result.after_ms, ceiling - ceiling * draw // (4 * 0xFFFF))
 
 

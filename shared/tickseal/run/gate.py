@@ -4,7 +4,7 @@ from tickseal.program.compiled import Node
 from tickseal.run.events import GATEWAY, error
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json, canonical, digest
+from tickseal.values import Json, canonical, value_hash
 
 
 def message_for(node: Node, scope: Json, arguments: Json) -> str | None:
@@ -14,7 +14,7 @@ def message_for(node: Node, scope: Json, arguments: Json) -> str | None:
 
 def ask(turn: Turn, step: Step, node: Node, message: str | None, input_data: bytes) -> None:
     # The lease tells apart the requests that follow `resolve --retry`.
-    request_id = digest(canonical([turn.state.run.first_hash, step.name, step.lease]))[-32:]
+    request_id = value_hash([turn.state.run.first_hash, step.name, step.lease])[-32:]
     request = {
         "id": request_id,
         "tier": node.approval["tier"],
