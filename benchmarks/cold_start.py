@@ -15,11 +15,11 @@ from pathlib import Path
 
 from tickseal import Engine, Settings
 from tickseal.api.server import serving
-from tickseal.loading import load_registry
 from tickseal.sandbox.aws_endpoint import own_moto
 from tickseal.sandbox.environment import without_real_aws
 from tickseal.sandbox.resources import build_resources
 from tickseal.sandbox.template import Template, read_template
+from tickseal.settings.handlers import load_registry
 from tickseal.store.aws import Service
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -16,8 +16,8 @@ from typing import Any
 from shapes import chain, fan_out, registry
 
 from tickseal import Engine, Settings
-from tickseal.clock import SystemClock
-from tickseal.engine.pool import ProcessPool
+from tickseal.base.clock import SystemClock
+from tickseal.engine.execution.pool import ProcessPool
 from tickseal.store import open_store
 from tickseal.store.dynamodb import DynamoStore
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tickseal import Engine, Registry
+from tickseal.base.values import Json
 from tickseal.contrib import http, llm
 from tickseal.run import tables
 from tickseal.run.events import SIGNERS, signer_of
 from tickseal.settings import Settings
-from tickseal.values import Json
 
 DOCS = Path(__file__).parent
 MARKED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

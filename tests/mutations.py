@@ -66,7 +66,7 @@ MUTATIONS = [
         ("program/graph.py", "self._refuse_cycle(parent, trail)", "pass"),
         ("run/state.py", "heappush(self._ready, (step.node,", "heappush(self._ready, (-ord(step.node[0]),"),
     ),
-    *promise("version_pinning", ("engine/deployment.py", "offered != pinned", "False")),
+    *promise("version_pinning", ("engine/execution/deployment.py", "offered != pinned", "False")),
     *promise(
         "fail_closed",
         ("run/rules/steps.py", "if route is None and not", "if False and not"),
@@ -99,7 +99,7 @@ MUTATIONS = [
     ),
     *promise(
         "effects_are_remembered",
-        ("engine/lineage.py", "list(_ids_back_from(ledger, last))[::-1]", "[last.run_id]"),
+        ("engine/lifecycle/lineage.py", "list(_ids_back_from(ledger, last))[::-1]", "[last.run_id]"),
         (
             "run/inheritance/matching.py",
             'lambda index: value_hash(items[index]), lambda item: item.value["hash"]',
@@ -117,9 +117,9 @@ MUTATIONS = [
     ),
     *promise(
         "values_arrive_whole",
-        ("engine/calling/outputs.py", "finder.check(value, what)", "pass"),
-        ("engine/calling/outputs.py", "check_unchanged(made, value, what)", "pass"),
-        ("values.py", "data = encoded(value)", "data = canonical(value)"),
+        ("engine/execution/calling/outputs.py", "finder.check(value, what)", "pass"),
+        ("engine/execution/calling/outputs.py", "check_unchanged(made, value, what)", "pass"),
+        ("base/values.py", "data = encoded(value)", "data = canonical(value)"),
     ),
     *promise(
         "decided_as_shown",
@@ -151,16 +151,20 @@ SIMULATED = {
         ("gateway/gateway.py", 'step.request["id"] != click.request', "False")
     ],
     "the write id": [("journal/chain.py", "os.urandom(8).hex()", '""')],
-    "the pin check": [("engine/deployment.py", "offered != pinned", "False")],
+    "the pin check": [("engine/execution/deployment.py", "offered != pinned", "False")],
     "an outside append parks": [("journal/journal.py", "else _outside_parking(turn)", "else None")],
     "a park proves that nothing has changed": [("journal/journal.py", _PARK, "park = None")],
     "a park names the earliest timer": [("run/state.py", "else [max(timer.due_at, now)]", "else []")],
     "a blocked run is looked at again": [("run/state.py", "times.append(now + RECHECK_MS)", "pass")],
     "a tick parks what it cannot advance": [
-        ("engine/drive.py", "if not self.is_parked:", "if not self.is_parked or not turn.events:")
+        (
+            "engine/scheduling/held_run.py",
+            "if not self.is_parked:",
+            "if not self.is_parked or not turn.events:",
+        )
     ],
     "an unreadable run backs off": [("journal/journal.py", "due_at=now + RECHECK_MS, ", "")],
-    "a sender stays due": [("engine/drive.py", "self.outbox.due_at(state, turn.now)", "None")],
+    "a sender stays due": [("engine/scheduling/held_run.py", "self.outbox.due_at(state, turn.now)", "None")],
     "a repeat is ignored": [
         ("run/news.py", 'step is not None and step.awaits(sender) and message["number"] > step.heard', "True")
     ],

@@ -12,8 +12,8 @@ import pytest
 
 from tickseal import Engine
 from tickseal.cli import main
-from tickseal.loading import load_registry
 from tickseal.settings import load_settings
+from tickseal.settings.handlers import load_registry
 
 PROGRAM = """
 name: refund

@@ -16,7 +16,7 @@ from support.world import Args, Out, eventually, on_sqlite, sleep, states, step,
 from tickseal import ManualClock, Registry
 from tickseal.api.http import Request, handle
 from tickseal.api.table import OPERATIONS
-from tickseal.durations import instant_ms
+from tickseal.base.durations import instant_ms
 from tickseal.run.attempts import GRACE_MS
 
 HERE = "test_known_faults"
@@ -236,7 +236,7 @@ def cut_off(world, monkeypatch):
 
 @pytest.fixture
 def far_apart(monkeypatch):
-    monkeypatch.setattr("tickseal.engine.workers.WorkerLock.is_dead", lambda *_: False)
+    monkeypatch.setattr("tickseal.engine.execution.worker_lock.WorkerLock.is_dead", lambda *_: False)
 
 
 def test_the_lease_of_a_tick_that_was_cut_off_expires_and_the_key_stays(world, monkeypatch, far_apart):

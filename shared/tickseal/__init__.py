@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tickseal.api.client import Client
+    from tickseal.base.clock import ManualClock
     from tickseal.catalog.context import Context, Pending, Permanent, RetryAfter
     from tickseal.catalog.registry import Registry
-    from tickseal.clock import ManualClock
     from tickseal.errors import TicksealError
     from tickseal.operations.audit import verify_export
     from tickseal.operations.engine import Engine
@@ -32,7 +32,7 @@ _HOMES = {
     "Client": "api.client",
     "Context": "catalog.context",
     "Engine": "operations.engine",
-    "ManualClock": "clock",
+    "ManualClock": "base.clock",
     "Pending": "catalog.context",
     "Permanent": "catalog.context",
     "Registry": "catalog.registry",

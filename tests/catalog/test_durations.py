@@ -1,6 +1,6 @@
 import pytest
 
-from tickseal.durations import DURATION_MS_MAX, duration_ms, format_duration, format_instant, instant_ms
+from tickseal.base.durations import DURATION_MS_MAX, duration_ms, format_duration, format_instant, instant_ms
 from tickseal.errors import InvalidInput
 
 

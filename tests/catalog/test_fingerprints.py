@@ -7,10 +7,10 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field, create_model
 
+from tickseal.base.values import canonical, digest
 from tickseal.catalog.builtins import BUILTINS
 from tickseal.catalog.registry import Registry
 from tickseal.catalog.schemas import normalised_schema
-from tickseal.values import canonical, digest
 
 
 def handler_of(model, output=None, **options):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from nacl.signing import SigningKey
 
-from tickseal.clock import SystemClock
+from tickseal.base.clock import SystemClock
 from tickseal.gateway.channel import Notice
 from tickseal.gateway.chat import open_channel
 from tickseal.settings import Settings

@@ -11,7 +11,7 @@ import telegram
 from discord_interactions import InteractionResponseFlags, InteractionResponseType, verify_key
 from slack_sdk.signature import SignatureVerifier
 
-from tickseal.clock import ManualClock
+from tickseal.base.clock import ManualClock
 from tickseal.errors import Forbidden, Unavailable
 from tickseal.gateway.channel import Click, Reply
 from tickseal.gateway.chat.standard_webhooks import sign, verify

@@ -16,7 +16,7 @@ from tickseal import Engine
 from tickseal.api.http import handle
 from tickseal.api.server import serving
 from tickseal.api.table import OPERATIONS
-from tickseal.mcp import server
+from tickseal.mcp.server import server
 from tickseal.operations.engine import local_identity
 
 MANUAL = (Path(__file__).parents[2] / "docs/mcp.md").read_text()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mcp import Client
 
-from tickseal.mcp import server
+from tickseal.mcp.server import server
 
 ASK = {"uses": "core.value@1", "approval": {}, "with": {"value": "${{ input }}"}}
 

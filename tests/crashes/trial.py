@@ -12,7 +12,7 @@ from crashes.ledger import Ledger
 from crashes.workers import command, forked_worker
 from support.missions import ENDS
 from tickseal import Engine, ManualClock
-from tickseal.durations import format_instant
+from tickseal.base.durations import format_instant
 from tickseal.settings import load_settings
 
 PATIENCE_S = 120  # only keeps a failure from hanging

@@ -11,8 +11,8 @@ import pytest
 from support.crashes import before
 from support.world import Args, chain, eventually, on_sqlite, sleep, step
 from tickseal import Context, Engine
-from tickseal.engine import deliveries
-from tickseal.engine.call import call
+from tickseal.engine.delivery import deliveries
+from tickseal.engine.execution.call import call
 from tickseal.testing.inline import Answer, InlineExecutor
 
 ASK = {"ask": step("t.pay@1")}

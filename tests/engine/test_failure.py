@@ -4,7 +4,7 @@ import pytest
 
 from support.world import Args, Out, on_sqlite, sleep, states, step, wait, waits
 from tickseal import Context, Pending, Registry, RetryAfter
-from tickseal.durations import instant_ms
+from tickseal.base.durations import instant_ms
 from tickseal.errors import Conflict, InvalidInput, NotFound
 
 

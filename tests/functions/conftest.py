@@ -15,7 +15,7 @@ from moto.core.botocore_stubber import MockRawResponse
 
 from support.aws import template
 from tickseal import Engine, ManualClock, Settings
-from tickseal.engine.courier import Courier
+from tickseal.engine.delivery.background import Background
 
 ROOT = Path(__file__).parents[2]
 ARN = "arn:aws:lambda:us-east-1:123456789012:function:"
@@ -205,7 +205,7 @@ def _allows(statement, action, resource, keys):
 @pytest.fixture
 def stack(aws, tmp_path, monkeypatch):
     # The functions share this process, so a request's role is known only if they run one at a time.
-    monkeypatch.setattr(Courier, "_spawn", lambda _, carry: carry())
+    monkeypatch.setattr(Background, "_spawn", lambda _, carry: carry())
     shutil.copy(ROOT / "tickseal.toml", tmp_path)
     monkeypatch.syspath_prepend(ROOT)
     store = template()["Globals"]["Function"]["Environment"]["Variables"]["TICKSEAL_STORE"]["Fn::Sub"]

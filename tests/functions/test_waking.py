@@ -7,7 +7,7 @@ import pytest
 
 from support.aws import template
 from support.world import sleep, step, wait
-from tickseal.engine.pool import ProcessPool
+from tickseal.engine.execution.pool import ProcessPool
 from tickseal.journal.wakeups import HELPERS_MAX
 from tickseal.store import open_store
 from tickseal.store.port import DocumentKey

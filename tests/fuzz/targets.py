@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from support.shop import registry
+from tickseal.base.values import canonical, checked
 from tickseal.errors import InvalidFile, NotFound
 from tickseal.program.children import Child
 from tickseal.program.compiled import Program
@@ -13,7 +14,6 @@ from tickseal.program.schedule import next_slot
 from tickseal.program.seal import seal
 from tickseal.program.source import parse_source, source_of
 from tickseal.program.types import standalone, validator
-from tickseal.values import canonical, checked
 
 DOCS = Path(__file__).parents[2] / "docs"
 NOW_MS = 1_900_000_000_000

@@ -8,11 +8,11 @@ from support.chat import PEOPLE, chatting, each_tool
 from support.world import Args, step, wait, waits
 from tickseal import Context
 from tickseal.api.http import Request, handle
+from tickseal.base.values import canonical
 from tickseal.errors import Conflict, Forbidden
 from tickseal.gateway.hints import HANDLE_KIND, HANDLE_TENANT
 from tickseal.sandbox.chat.stand_in import ChatStandIn
 from tickseal.store.port import DocumentKey
-from tickseal.values import canonical
 
 signing_tools = pytest.mark.parametrize("tool", ["slack", "discord", "webhook"])  # Telegram signs nothing
 one_tool = pytest.mark.parametrize("tool", ["slack"])

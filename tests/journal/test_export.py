@@ -6,7 +6,7 @@ import pytest
 
 from support.world import on_sqlite, step, value
 from tickseal import verify_export
-from tickseal.engine.family import receive
+from tickseal.engine.delivery.to_runs import receive
 from tickseal.errors import InvalidInput
 from tickseal.journal.keys import ROLES, Keyring
 
@@ -159,7 +159,7 @@ def test_a_well_signed_child_must_still_match_its_parents_log(world, monkeypatch
             [one | {field: forged} if one["news"] == news else one for one in messages],
         )
 
-    monkeypatch.setattr("tickseal.engine.family.receive", garble)
+    monkeypatch.setattr("tickseal.engine.delivery.to_runs.receive", garble)
     world.restart()
     world.engine.publish({"name": "child", "input": {"type": "object"}, "steps": {"a": step()}})
     run = world.run({"sub": call("child")})

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from support.world import on_sqlite, sleep, step, value, wait
-from tickseal.engine.courier import Courier
+from tickseal.base.values import canonical
+from tickseal.engine.delivery.background import Background
 from tickseal.journal import chain
 from tickseal.journal.journal import Journal
-from tickseal.values import canonical
 
 pytestmark = on_sqlite
 
@@ -54,7 +54,7 @@ def test_the_state_after_a_lost_append_equals_a_fresh_fold(world, monkeypatch, s
         compared.append(view(journal.state) == view(fresh.state))
         return journal
 
-    monkeypatch.setattr(Courier, "_spawn", lambda _, carry: carry())  # no append may fall between two folds
+    monkeypatch.setattr(Background, "_spawn", lambda _, carry: carry())  # so no append falls between folds
     monkeypatch.setattr(chain, "TAIL_BYTES_MIN", 1000)
     monkeypatch.setattr(Journal, "refresh", compare)
     monkeypatch.setattr(type(world.store), "write", lambda *given: draw.random() < 0.5 and write(*given))

@@ -4,7 +4,7 @@ import pytest
 
 from support.missions import audited, call, each, failure, publish, run_states, undone_by  # noqa: F401
 from support.world import on_sqlite, sleep, step, value, wait
-from tickseal.engine import family
+from tickseal.engine.delivery import to_runs
 from tickseal.errors import Unavailable
 
 pytestmark = pytest.mark.usefixtures("audited")
@@ -109,7 +109,7 @@ def test_a_child_that_is_cancelled_before_it_exists_runs_nothing(world, monkeypa
     publish_waiter(world)
     run_id = world.start({"a": call("child")})
     with monkeypatch.context() as patch:
-        patch.setattr(family, "receive", unreachable)
+        patch.setattr(to_runs, "receive", unreachable)
         world.restart()
         world.tick()
     world.restart()
@@ -120,7 +120,7 @@ def test_a_child_that_is_cancelled_before_it_exists_runs_nothing(world, monkeypa
 
 @pytest.mark.parametrize("arrives", [True, False], ids=["repeated", "lost"])
 def test_a_delivery_that_fails_is_made_again_and_counts_once(world, monkeypatch, arrives):
-    receive, tried = family.receive, set()
+    receive, tried = to_runs.receive, set()
 
     def flaky(ledger, recent, sender, messages):
         if (attempt := (sender, messages[0]["number"])) in tried:
@@ -130,7 +130,7 @@ def test_a_delivery_that_fails_is_made_again_and_counts_once(world, monkeypatch,
             receive(ledger, recent, sender, messages)
         raise Unavailable("No answer came.")
 
-    monkeypatch.setattr(family, "receive", flaky)
+    monkeypatch.setattr(to_runs, "receive", flaky)
     world.restart()
     publish_adder(world)
     status = world.run({"a": call("child", n=1), "b": start("other", n=7) | {"needs": ["a"]}})

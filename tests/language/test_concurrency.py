@@ -9,7 +9,7 @@ import pytest
 from support import tamper
 from support.crashes import Crash, before, crash, unverified
 from support.world import on_sqlite, sleep, step, waits
-from tickseal.durations import duration_ms
+from tickseal.base.durations import duration_ms
 from tickseal.errors import Unavailable
 
 STEPS = {"enter": step(), "nap": sleep("1h", ["enter"]), "leave": step(needs=["nap"])}

@@ -6,7 +6,7 @@ import pytest
 
 from support.crashes import Crash, before, crash, unverified
 from support.world import on_sqlite, sleep, step, wait
-from tickseal.durations import duration_ms, instant_ms
+from tickseal.base.durations import duration_ms, instant_ms
 from tickseal.journal.wakeups import WATCHDOG
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tickseal.base.values import canonical
 from tickseal.program.expressions import ExpressionError, check_template, compile_template, steps_read
-from tickseal.values import canonical
 
 
 def render(template, data=None, **scope):

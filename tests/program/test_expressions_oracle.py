@@ -5,9 +5,9 @@ import random
 import pytest
 from cel_expr_python import cel
 
+from tickseal.base.values import canonical
 from tickseal.program.expressions import ExpressionError, check_template, compile_template
 from tickseal.program.types import validator
-from tickseal.values import canonical
 
 DATA = {"n": 7, "f": 2.5, "s": "héllo", "t": True, "z": None, "l": [3, 0, -2], "m": {"a": {"b": 1}}}
 ORACLE = cel.NewEnv(variables={"input": cel.Type.DYN})

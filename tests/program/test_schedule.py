@@ -1,6 +1,6 @@
 import pytest
 
-from tickseal.durations import format_instant, instant_ms
+from tickseal.base.durations import format_instant, instant_ms
 from tickseal.program.schedule import next_slot, slots_due
 
 DAY_MS = 86_400_000

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from support.shop import problems, program, registry, sealed
+from tickseal.base.values import digest
 from tickseal.program.compiled import Program
-from tickseal.values import digest
 
 GET = "uses: shop.get_order@1"
 REFUND = "uses: shop.refund@1, with: {id: a, amount: 1}"

@@ -9,11 +9,11 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from fuzz import targets
-from tickseal.durations import DURATION_MS_MAX, duration_ms, format_duration
+from tickseal.base.durations import DURATION_MS_MAX, duration_ms, format_duration
+from tickseal.base.values import canonical, digest, parse_json
 from tickseal.errors import InvalidFile
 from tickseal.program.expressions import compile_template
 from tickseal.program.source import parse_source, source_of
-from tickseal.values import canonical, digest, parse_json
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)

@@ -1,10 +1,10 @@
 """The engine's courier, with an actor in place of each thread."""
 
 from simulation.scheduler import Broken
-from tickseal.engine.courier import Courier
+from tickseal.engine.delivery.background import Background
 
 
-class ActorCourier(Courier):
+class ActorBackground(Background):
     """A call goes on when its tick has crashed, as one to another function does."""
 
     def __init__(self, scheduler):

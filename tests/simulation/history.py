@@ -5,7 +5,7 @@ import random
 from dataclasses import replace
 
 from simulation import promises
-from simulation.courier import ActorCourier
+from simulation.courier import ActorBackground
 from simulation.faults import DELAY_MS_MAX, FaultyStore, Weather
 from simulation.handlers import REGISTRY, WRONG_REGISTRIES
 from simulation.people import Chat, People
@@ -49,7 +49,7 @@ class History:
         parts = self._faulty, VAULT, self.registry, SETTINGS, clock, executor
         engine, chat = Engine(*parts, is_local=False, waker=self._ticks.waker), Chat(self)
         engine._gateway.channels.get = lambda tool: chat
-        engine._machinery = replace(engine._machinery, courier=ActorCourier(self.scheduler))
+        engine._machinery = replace(engine._machinery, courier=ActorBackground(self.scheduler))
         return engine
 
     def next_due_at(self):

@@ -8,7 +8,7 @@ from simulation.handlers import BAIT
 from simulation.programs import APPROVERS
 from simulation.scheduler import require
 from simulation.seen import Act, Button
-from tickseal.engine.publish import publish
+from tickseal.engine.lifecycle.publish import publish
 from tickseal.errors import Conflict, Corrupt, Forbidden, InvalidInput, NotFound, Unavailable
 from tickseal.gateway.channel import Click
 

@@ -12,7 +12,7 @@ from simulation.handlers import HANDLERS, REGISTRY
 from simulation.memory import MemoryStore, MemoryVault
 from simulation.shortcuts import replaced
 from tickseal import Engine
-from tickseal.clock import ManualClock
+from tickseal.base.clock import ManualClock
 from tickseal.journal.keys import ROLES, Keyring
 from tickseal.settings import Settings
 

@@ -5,7 +5,7 @@ from itertools import count
 
 from greenlet import getcurrent, greenlet
 
-from tickseal.durations import instant_ms
+from tickseal.base.durations import instant_ms
 
 START_MS = instant_ms("2030-01-01T00:00:00Z")
 MINUTE_MS = 60_000

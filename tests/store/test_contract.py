@@ -11,9 +11,9 @@ import pytest
 
 from simulation.memory import MemoryStore, MemoryVault
 from store.samples import COMPLETED, DOCUMENT, RUN, head, log, record, start
+from tickseal.base.values import digest
 from tickseal.store import open_store
 from tickseal.store.port import Document, DocumentKey, Due, HeadFilter, Park, RunKey
-from tickseal.values import digest
 
 
 @pytest.fixture(params=["sqlite", "dynamodb", "memory"])

@@ -9,10 +9,10 @@ from functools import partial
 import pytest
 
 from store.samples import COMPLETED, DOCUMENT, RUN, head, log, record, start
+from tickseal.base.values import digest
 from tickseal.errors import Corrupt, InvalidInput, Unavailable
 from tickseal.store import open_store
 from tickseal.store.port import FORMAT, HeadFilter, Park, RunKey
-from tickseal.values import digest
 
 LARGE = b"x" * 100_000
 RECORD_KEY = {"p": {"S": "acme#log#run-1"}, "s": {"S": "0000000000"}}

@@ -4,9 +4,9 @@ import json
 import sqlite3
 from contextlib import closing
 
+from tickseal.base.values import canonical, digest
 from tickseal.journal.keys import Keyring
 from tickseal.store.port import Record, RunKey
-from tickseal.values import canonical, digest
 
 
 def key_of(run_id):

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from tickseal import Context, Engine, ManualClock, Pending, Permanent, Registry, RetryAfter, Settings
-from tickseal.durations import duration_ms
+from tickseal.base.durations import duration_ms
 from tickseal.store import open_store
 
 POLICY = {

@@ -17,14 +17,14 @@ from tickseal.api.routes import BEGIN_TRANSFER
 from tickseal.api.table import OPERATIONS, PREFIX, Operation, page_size_max
 from tickseal.api.transfers import INLINE_BYTES_MAX, QUERY_NAME
 from tickseal.api.transport import Transport
+from tickseal.base.clock import Clock, SystemClock
+from tickseal.base.values import Json, canonical, checked
 from tickseal.catalog.names import NAME_RULE, is_name, split_workflow
-from tickseal.clock import Clock, SystemClock
-from tickseal.engine.orders import Observer
+from tickseal.engine.scheduling.options import Observer
 from tickseal.errors import InvalidInput, NotFound, Unavailable
 from tickseal.operations.base import check_limit
 from tickseal.operations.engine import Engine
 from tickseal.operations.models import WorkflowRun
-from tickseal.values import Json, canonical, checked
 
 # Beside GETs and whatever has an `id`, the requests that do no harm when they land twice.
 _REPEATABLE = {

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import groupby
 
-from tickseal.clock import Clock
-from tickseal.engine.orders import Observer
+from tickseal.base.clock import Clock
+from tickseal.engine.scheduling.options import Observer
 from tickseal.errors import NotFound
 from tickseal.operations.engine import Engine
 from tickseal.operations.models import WorkflowRun

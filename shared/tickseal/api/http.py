@@ -15,11 +15,11 @@ from tickseal.api.replies import FAILED, Response, error_reply, result_reply, wr
 from tickseal.api.routes import OWN_ROUTES, ROUTES, Api
 from tickseal.api.table import BODY_BYTES_MAX, PREFIX, Function, Operation, page_size_max
 from tickseal.api.transfers import QUERY_NAME, Shelf, Transfers
+from tickseal.base.values import VALUE_DEPTH_MAX, Json, checked, parse_json
 from tickseal.errors import Forbidden, InvalidInput, NotFound, TicksealError
 from tickseal.operations.engine import Engine
 from tickseal.program.problems import validated
 from tickseal.program.source import Source
-from tickseal.values import VALUE_DEPTH_MAX, Json, checked, parse_json
 
 __all__ = ["Request", "Response", "handle", "perform"]
 

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from tickseal.api.replies import JSON, JSON_LINES, ErrorReply
 from tickseal.api.table import PREFIX, Operation
 from tickseal.api.transfers import ID_PATTERN, INLINE_BYTES_MAX, QUERY_NAME
-from tickseal.values import Json
+from tickseal.base.values import Json
 
 _SCHEMAS = "#/components/schemas/"
 _IAM = {

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from tickseal import errors
+from tickseal.base.values import Json
 from tickseal.operations.models import Model
-from tickseal.values import Json
 
 JSON = "application/json"
 JSON_LINES = "application/x-ndjson"

@@ -13,7 +13,7 @@ from urllib3.exceptions import ConnectTimeoutError, HTTPError, SSLError
 from urllib3.util import Url, parse_url
 
 from tickseal.api.replies import JSON, error_of
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
 from tickseal.errors import Forbidden, InvalidInput, TicksealError, Unavailable
 
 CALLER_HEADER = "X-Tickseal-Sandbox-Caller"

@@ -10,12 +10,12 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from tickseal.aws.queue import sending_to
 from tickseal.aws.tick_time import LAMBDA_SECONDS, tick_ms
-from tickseal.engine.outbox import Receiver
+from tickseal.base.values import Json
+from tickseal.engine.delivery.outbox import Receiver
 from tickseal.errors import InvalidInput
-from tickseal.loading import load_registry
 from tickseal.operations.engine import Engine
 from tickseal.settings import SETTINGS_FILE, load_settings
-from tickseal.values import Json
+from tickseal.settings.handlers import load_registry
 
 Handler = Callable[[dict[str, Any], LambdaContext], Json]
 

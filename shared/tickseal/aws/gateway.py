@@ -14,13 +14,13 @@ from botocore.config import Config
 
 from tickseal.aws.container import Handler, logged
 from tickseal.aws.http_api import api_handler
-from tickseal.engine.outbox import Receiver
+from tickseal.base.values import Json, encoded
+from tickseal.engine.delivery.outbox import Receiver
 from tickseal.errors import InvalidInput, Unavailable
 from tickseal.operations.engine import Engine
 from tickseal.run.events import Event
 from tickseal.store.aws import Service
 from tickseal.store.port import RunKey
-from tickseal.values import Json, encoded
 
 ALIAS = "outbox"
 

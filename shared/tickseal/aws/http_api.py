@@ -13,9 +13,9 @@ from tickseal.api.signed import handle_signed, is_signed
 from tickseal.api.table import Function
 from tickseal.aws.container import Handler, logged, open_log, variable
 from tickseal.aws.transfers import BucketShelf
+from tickseal.base.values import Json
 from tickseal.errors import InvalidInput
 from tickseal.operations.engine import Engine
-from tickseal.values import Json
 
 REPLY_BYTES_MAX = 6 * 2**20  # Lambda's own limit, past which the caller would learn nothing
 

@@ -8,14 +8,14 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from tickseal.aws.container import Handler, logged, open_log
 from tickseal.aws.queue import wake_of
 from tickseal.aws.tick_time import tick_ms
-from tickseal.engine.orders import Outcome
+from tickseal.base.values import Json
+from tickseal.engine.scheduling.options import Outcome
 from tickseal.errors import Unavailable
 from tickseal.journal.wakeups import Wake
 from tickseal.operations.engine import Engine
 from tickseal.operations.ticks import report_of
 from tickseal.run.events import Event
 from tickseal.store.port import RunKey
-from tickseal.values import Json
 
 STEPS_MAX = 100_000
 

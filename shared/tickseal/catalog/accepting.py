@@ -16,10 +16,10 @@ from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
+from tickseal.base.values import Json
 from tickseal.catalog.contract import Contract
 from tickseal.catalog.handler import Empty, Handler
 from tickseal.catalog.schemas import FIELD_NAMES, TEXT_RULES, Generator, normalised_schema
-from tickseal.values import Json
 
 _TEXT_ERRORS = {
     "string_too_short": ("minLength", "min_length"),

@@ -1,7 +1,7 @@
 """The contracts of the `core.*` step types. They are part of every seal that uses them: never edit one."""
 
+from tickseal.base.values import Json
 from tickseal.catalog.contract import Contract, Tier
-from tickseal.values import Json
 
 
 def record(required: dict[str, Json], optional: dict[str, Json] | None = None) -> Json:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from tickseal.values import Json
+from tickseal.base.values import Json
 
 
 @dataclass(frozen=True)

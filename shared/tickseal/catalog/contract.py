@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Literal
 
-from tickseal.values import Json, value_hash
+from tickseal.base.values import Json, value_hash
 
 Tier = Literal["T0", "T1", "T2", "T3"]
 Effect = Literal["pure", "external"]

@@ -9,11 +9,11 @@ from typing import Any, TypeGuard, TypeVar
 
 from pydantic import BaseModel
 
+from tickseal.base.durations import duration_ms
 from tickseal.catalog.context import Pending
 from tickseal.catalog.contract import Effect, Tier
 from tickseal.catalog.handler import ConnectionUse, Empty, Handler
 from tickseal.catalog.names import FAILURE_PORTS, IDENTIFIER_RULE, PORT_RULE, is_identifier, is_name, is_port
-from tickseal.durations import duration_ms
 from tickseal.errors import InvalidInput
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 
-from tickseal.values import Json, canonical
+from tickseal.base.values import Json, canonical
 
 # Keywords that only `accepting` writes, so no contract has them.
 FIELD_NAMES, TEXT_RULES = "ticksealFieldNames", "ticksealTextRules"

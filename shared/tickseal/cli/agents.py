@@ -17,7 +17,7 @@ def mcp(call: Invocation) -> None:
     """
     if not find_spec("mcp"):
         raise InvalidInput("The MCP SDK is not installed. Run: pip install 'tickseal[mcp]'")
-    from tickseal.mcp import serve_stdio, server
+    from tickseal.mcp.server import serve_stdio, server
 
     engine = call.engine(handlers=True, creates=True)
     mover = "The stack does." if call.is_remote else "Beside it, run: tickseal worker"

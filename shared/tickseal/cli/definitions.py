@@ -124,7 +124,7 @@ def _diff_lines(found: "Diff") -> Iterator[str]:
 
 
 def _change_line(within: list[str], change: "FieldChange") -> str:
-    from tickseal.values import dotted
+    from tickseal.base.values import dotted
 
     place = dotted([*within, *change.path])
     # Whole values, as the difference may lie at the very end.

@@ -43,8 +43,8 @@ def check_deploy(call: Invocation) -> int:
     It judges the handlers and the tickseal.toml that are here, and not those that are deployed.
     """
     from tickseal.aws.tick_time import LAMBDA_SECONDS, tick_ms
-    from tickseal.engine.needs import connection_needs_of
-    from tickseal.loading import load_registry
+    from tickseal.engine.execution.requirements import connection_needs_of
+    from tickseal.settings.handlers import load_registry
 
     registry, engine = load_registry(call.settings.handlers), call.engine()
     # Only a stack's table can be named without its bucket.

@@ -64,7 +64,7 @@ class Invocation:
             self.is_remote = True
             return self.resources.enter_context(Client(settings.api, tenant=settings.tenant))
         from tickseal import Engine
-        from tickseal.loading import load_registry
+        from tickseal.settings.handlers import load_registry
 
         self._show_logs()
         registry = load_registry(settings.handlers) if handlers and settings.handlers else None

@@ -7,7 +7,7 @@ from tickseal.cli.terminal import Span
 from tickseal.cli.views import counted, state
 
 if TYPE_CHECKING:
-    from tickseal.engine.orders import Observer
+    from tickseal.engine.scheduling.options import Observer
     from tickseal.run.events import Event
     from tickseal.store.port import RunKey
 

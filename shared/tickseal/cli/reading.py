@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import click
 
+from tickseal.base.values import VALUE_BYTES_MAX, Json, parse_json
 from tickseal.errors import InvalidInput
-from tickseal.values import VALUE_BYTES_MAX, Json, parse_json
 
 if TYPE_CHECKING:
     from tickseal.operations.models import Page

@@ -70,7 +70,7 @@ def history(call: Invocation, run: str, limit: int | None) -> None:
 
 
 def _event_row(entry: "HistoryEntry") -> list[str]:
-    from tickseal.durations import format_instant
+    from tickseal.base.durations import format_instant
 
     details = []
     for key, value in entry.details.items():

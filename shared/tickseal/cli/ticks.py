@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tickseal.base.values import Json, value_hash
 from tickseal.cli.command import command, complete_files
 from tickseal.cli.definitions import sealing
 from tickseal.cli.invocation import Exit, Invocation
@@ -17,7 +18,6 @@ from tickseal.cli.runs import input_option
 from tickseal.cli.stopping import stoppable
 from tickseal.cli.views import counted, status_lines
 from tickseal.errors import InvalidInput, NotFound
-from tickseal.values import Json, value_hash
 
 if TYPE_CHECKING:
     from tickseal import Engine

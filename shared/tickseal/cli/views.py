@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from tickseal.base.values import Json
 from tickseal.cli.terminal import Line, Span, table
-from tickseal.values import Json
 
 if TYPE_CHECKING:
     from tickseal.operations.models import RunSummary, StepExecution, Usage, WorkflowRun

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple, Protocol
 
-from tickseal.values import Json
+from tickseal.base.values import Json
 
 Tool = Literal["slack", "discord", "telegram", "webhook"]
 Verdict = Literal["approved", "rejected"]

@@ -4,12 +4,12 @@ import re
 from functools import partial
 from typing import cast, get_args
 
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
+from tickseal.base.values import checked
 from tickseal.errors import InvalidInput, NotFound, Unavailable
 from tickseal.gateway.channel import Channel, Tool
 from tickseal.settings import Settings
 from tickseal.store.cached_vault import CachedVault
-from tickseal.values import checked
 
 TOOLS = get_args(Tool)
 

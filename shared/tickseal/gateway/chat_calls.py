@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tickseal.clock import Clock, has_come
+from tickseal.base.clock import Clock, has_come
 from tickseal.errors import Unavailable
 
 CALLS_AT_ONCE = 3  # to one channel: well under a tick's delivery threads

@@ -7,9 +7,9 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from tickseal.base.values import Json, canonical
 from tickseal.errors import Corrupt
 from tickseal.store.port import DocumentKey, RunKey, Store
-from tickseal.values import Json, canonical
 
 REQUEST_KIND = "request"
 # A button has no room for a tenant, so handles lie under a name that no tenant can have.

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from tickseal.approval_settings import QUORUM_DEFAULT, ApprovalSettings, Narrowing, Policy
 from tickseal.errors import Forbidden, InvalidInput
 from tickseal.gateway.policy_mark import PolicyMark
 from tickseal.run.state import Run
 from tickseal.run.step import Step
+from tickseal.settings.approvals import QUORUM_DEFAULT, ApprovalSettings, Narrowing, Policy
 
 
 class Terms(NamedTuple):

@@ -7,12 +7,12 @@ has no owner, so with no policy nobody may vote.
 from contextlib import suppress
 from pathlib import Path
 
-from tickseal.approval_settings import ApprovalSettings
 from tickseal.errors import Corrupt, Forbidden, Unavailable
 from tickseal.journal.keys import Keyring
 from tickseal.journal.survey import Survey
 from tickseal.run.events import Event
 from tickseal.settings import SETTINGS_FILE, load_settings
+from tickseal.settings.approvals import ApprovalSettings
 from tickseal.store.port import Vault
 
 # Its value is the tiers that have had a policy, like "T2 T3", or one of these two words.

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from tickseal.base.values import Json
 from tickseal.errors import Forbidden, Unavailable
 from tickseal.gateway.channel import Notice
 from tickseal.gateway.channels import Channels
@@ -14,7 +15,6 @@ from tickseal.run.events import Event
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
 from tickseal.store.port import RunKey
-from tickseal.values import Json
 
 BATCH_MS_MAX = 4_000  # the tick is waiting
 

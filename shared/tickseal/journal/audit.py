@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from tickseal.base.values import Json, digest, value_hash
 from tickseal.errors import Corrupt, InvalidInput
 from tickseal.journal import statements
 from tickseal.journal.chain import LOG_FORMAT, Chain, Link
@@ -18,7 +19,6 @@ from tickseal.program.inputs import accepted
 from tickseal.run.events import Event
 from tickseal.run.refs import Ref, Values, blob_name
 from tickseal.store.port import Record, RunKey
-from tickseal.values import Json, digest, value_hash
 
 
 class Verified(NamedTuple):

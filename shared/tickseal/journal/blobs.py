@@ -1,8 +1,8 @@
 """Reading a blob, which is trusted only as far as its hash."""
 
+from tickseal.base.values import digest
 from tickseal.errors import Corrupt
 from tickseal.store.port import Store
-from tickseal.values import digest
 
 
 def read_blob(store: Store, tenant: str, name: str) -> bytes:

@@ -8,6 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tickseal.base.values import Json, digest, encoded
 from tickseal.errors import Corrupt
 from tickseal.journal.keys import PublicKeys, Signer
 from tickseal.run import fold
@@ -15,7 +16,6 @@ from tickseal.run.events import Event, blobs_of, signer_of
 from tickseal.run.refs import Ref, Values, blob_name
 from tickseal.run.state import SNAPSHOT_FORMAT, Programs, RunState
 from tickseal.store.port import Record, RunKey
-from tickseal.values import Json, digest, encoded
 
 LOG_FORMAT = 2  # of records and exports
 EVENTS_INLINE_BYTES_MAX = 64 * 1024

@@ -17,6 +17,7 @@ Signed and hashed bytes travel as text, so no tool can change them by writing JS
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tickseal.base.values import Json, canonical, digest
 from tickseal.errors import Corrupt, NotFound
 from tickseal.journal import statements
 from tickseal.journal.blobs import read_blob
@@ -25,7 +26,6 @@ from tickseal.journal.journal import Journal, Ledger
 from tickseal.run.events import Event, blobs_of, run_named
 from tickseal.run.state import RunState
 from tickseal.store.port import RunKey
-from tickseal.values import Json, canonical, digest
 
 
 def export(ledger: Ledger, key: RunKey) -> Iterator[bytes]:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
+from tickseal.base.values import encoded
 from tickseal.errors import Corrupt, NotFound, Unavailable
 from tickseal.journal.blobs import read_blob
 from tickseal.journal.chain import Chain, Link
@@ -24,7 +25,6 @@ from tickseal.run.refs import Values
 from tickseal.run.state import RECHECK_MS, SNAPSHOT_FORMAT, RunState
 from tickseal.run.turn import Turn
 from tickseal.store.port import Head, Park, RunKey, Store
-from tickseal.values import encoded
 
 T = TypeVar("T")
 

@@ -8,11 +8,11 @@ from nacl.bindings import crypto_sign, crypto_sign_seed_keypair
 from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
 
+from tickseal.base.values import digest
 from tickseal.errors import Corrupt, Unavailable
 from tickseal.journal.survey import Survey
 from tickseal.run.events import Role
 from tickseal.store.port import Vault
-from tickseal.values import digest
 
 ROLES: tuple[Role, ...] = get_args(Role)
 _SIGNER = re.compile(rf"({'|'.join(ROLES)})/[0-9a-f]{{16}}")

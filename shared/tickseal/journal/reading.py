@@ -6,7 +6,7 @@ was cut off, or a run with no head, but it passes. What still lacks after the st
 
 from collections.abc import Iterator
 
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
 from tickseal.store.port import Head, Record, RunKey, Store
 
 REREADS_MAX = 6

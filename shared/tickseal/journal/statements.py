@@ -1,9 +1,9 @@
 """A signed statement outside any run's chain: a published version, or the end of an export."""
 
+from tickseal.base.values import Json, canonical
 from tickseal.errors import Corrupt
 from tickseal.journal.keys import PublicKeys, Signer
 from tickseal.run.events import Role
-from tickseal.values import Json, canonical
 
 
 def signed(signer: Signer, kind: str, fields: Json) -> Json:

@@ -7,12 +7,12 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 
+from tickseal.base.values import Json
 from tickseal.errors import Corrupt
 from tickseal.journal.blobs import read_blob
 from tickseal.run.events import Event, Role
 from tickseal.run.refs import blob_name
 from tickseal.store.port import HeadFilter, Store, T
-from tickseal.values import Json
 
 _END_OF_TIME = 2**53
 _MALFORMED = (Corrupt, LookupError, TypeError, ValueError)  # loading the item reports these

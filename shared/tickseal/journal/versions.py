@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from functools import lru_cache
 
+from tickseal.base.values import Json, canonical
 from tickseal.errors import Corrupt, NotFound
 from tickseal.journal import statements
 from tickseal.journal.blobs import read_blob
@@ -12,7 +13,6 @@ from tickseal.journal.keys import Keyring, PublicKeys
 from tickseal.program.compiled import Program
 from tickseal.store.documents import Found, parse_document, read_documents
 from tickseal.store.port import Document, DocumentKey, Store
-from tickseal.values import Json, canonical
 
 KIND = "version"
 PROGRAMS_CACHED = 128

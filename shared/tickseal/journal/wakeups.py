@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
 from tickseal.store.port import RunKey
 
 HORIZON_MS = 15 * 60_000  # the watchdog's period, and the longest that a queue can delay a message

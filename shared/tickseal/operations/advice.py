@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from shlex import quote
 
-from tickseal.durations import format_instant
+from tickseal.base.durations import format_instant
+from tickseal.base.values import Json, encoded
 from tickseal.errors import InvalidInput
 from tickseal.operations.models import Change, Effect, Wait
 from tickseal.program.inputs import accepted
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.store.port import Head
-from tickseal.values import Json, encoded
 
 NAMED_MAX = 5
 VALUE_CHARS_MAX = 200

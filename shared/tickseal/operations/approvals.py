@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from tickseal.durations import format_instant
+from tickseal.base.durations import format_instant
 from tickseal.errors import Corrupt, Forbidden, InvalidInput, NotFound
 from tickseal.gateway.channel import Reply, Verdict
 from tickseal.journal.journal import Journal

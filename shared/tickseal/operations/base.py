@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Self, TypeVar
 
+from tickseal.base.clock import Clock
+from tickseal.base.values import checked
 from tickseal.catalog.names import STORED_RUN_ID, check_tenant
 from tickseal.catalog.registry import Registry
-from tickseal.clock import Clock
-from tickseal.engine.secrets import Secrets
+from tickseal.engine.execution.secrets import Secrets
 from tickseal.errors import InvalidInput, NotFound
 from tickseal.gateway.gateway import Gateway
 from tickseal.gateway.policy_mark import PolicyMark
@@ -24,7 +25,6 @@ from tickseal.run.events import Role
 from tickseal.settings import Settings
 from tickseal.store.cached_vault import CachedVault
 from tickseal.store.port import RunKey, Store, Vault
-from tickseal.values import checked
 
 T = TypeVar("T")
 

@@ -7,8 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tickseal.base.durations import format_instant
+from tickseal.base.values import Json, canonical, checked, encoded, parse_json
 from tickseal.catalog.names import split_workflow
-from tickseal.durations import format_instant
 from tickseal.errors import Conflict, Corrupt, InvalidFile, InvalidInput, NotFound, Problem
 from tickseal.journal.blobs import read_blob
 from tickseal.journal.versions import version_name
@@ -18,7 +19,6 @@ from tickseal.operations.models import Checked, Draft, StepProblem, Validated, W
 from tickseal.program.source import SOURCE_BYTES_MAX, Source, cause_and_fix, decoded, parse_source, source_of
 from tickseal.store.documents import Found, read_document
 from tickseal.store.port import DocumentKey
-from tickseal.values import Json, canonical, checked, encoded, parse_json
 
 if TYPE_CHECKING:
     from tickseal.program.seal import Sealed
@@ -72,7 +72,7 @@ class Definitions(Base):
 
     def publish_text(self, text: str, file: str = "<program>") -> WorkflowVersion:
         """Seal a program as its workflow's next version, unless it is the latest already."""
-        from tickseal.engine.publish import publish
+        from tickseal.engine.lifecycle.publish import publish
 
         sealed = self._seal(text, file)
         version, is_new = publish(self._ledger, self.tenant, sealed, text, self.actor)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from tickseal.engine.lineage import record_of
-from tickseal.engine.redrive import Redrive
+from tickseal.base.values import copied, encoded
+from tickseal.engine.lifecycle.lineage import record_of
+from tickseal.engine.lifecycle.redrive import Redrive
 from tickseal.errors import Conflict, Corrupt, InvalidInput, NotFound
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.operations.models import Change, Effect, RedrivePlan, Wait
@@ -20,7 +21,6 @@ from tickseal.run.resolution import Resolution
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
 from tickseal.store.port import RunKey
-from tickseal.values import copied, encoded
 
 
 class Effects:

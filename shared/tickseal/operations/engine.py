@@ -7,24 +7,24 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
+from tickseal.base.clock import Clock, SystemClock
 from tickseal.catalog.registry import Registry
-from tickseal.clock import Clock, SystemClock
-from tickseal.engine.deployment import Deployment
-from tickseal.engine.executor import Executor
-from tickseal.engine.orders import Machinery, Orders, Outcome
-from tickseal.engine.outbox import Receiver
-from tickseal.engine.pool import ProcessPool
+from tickseal.engine.delivery.outbox import Receiver
+from tickseal.engine.execution.deployment import Deployment
+from tickseal.engine.execution.executor import Executor
+from tickseal.engine.execution.pool import ProcessPool
+from tickseal.engine.scheduling.options import Machinery, Orders, Outcome
 from tickseal.errors import Conflict
 from tickseal.journal.keys import KeysLost
 from tickseal.journal.wakeups import Waker
 from tickseal.operations.approvals import Approvals
 from tickseal.operations.audit import Audit
+from tickseal.operations.deployment import Upkeep
 from tickseal.operations.hooks import Hooks
 from tickseal.operations.models import WorkflowVersion
 from tickseal.operations.reference import Reference
 from tickseal.operations.review import Review
 from tickseal.operations.ticks import Ticks
-from tickseal.operations.upkeep import Upkeep
 from tickseal.settings import Settings, load_settings
 from tickseal.store import open_store
 from tickseal.store.port import Store, Vault

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tickseal.durations import format_instant
+from tickseal.base.durations import format_instant
 from tickseal.errors import NotFound
 from tickseal.journal.audit import Verified
 from tickseal.operations.approval_models import ApprovalEvidence, VoteEvidence

@@ -8,15 +8,15 @@ import logging
 from collections.abc import Mapping
 from typing import Literal
 
+from tickseal.base.values import Json, parse_json, value_hash
 from tickseal.catalog.names import STORED_RUN_ID
 from tickseal.errors import Conflict, Forbidden, InvalidInput, NotFound, Unavailable
 from tickseal.gateway.chat.standard_webhooks import verify
-from tickseal.hook_settings import Hook
 from tickseal.operations.models import Model
 from tickseal.operations.runs import Runs
 from tickseal.program.expressions import ExpressionError, compile_template
+from tickseal.settings.hooks import Hook
 from tickseal.store.port import DocumentKey, LostBody
-from tickseal.values import Json, parse_json, value_hash
 
 _log = logging.getLogger("tickseal.hooks")
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any, Literal
 
+from tickseal.base.values import Json, copied
 from tickseal.catalog.accepting import accepting_contract
 from tickseal.catalog.builtins import BUILTINS, DESCRIPTIONS
 from tickseal.catalog.contract import Contract, Effect, Tier
@@ -12,7 +13,6 @@ from tickseal.operations.definitions import Definitions
 from tickseal.operations.models import Model
 from tickseal.program.changes import step_changes, top_level_changes
 from tickseal.store.port import HeadFilter
-from tickseal.values import Json, copied
 
 
 class StepType(Model):

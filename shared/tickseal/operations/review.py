@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Literal, get_args
 
+from tickseal.base.values import normalised
 from tickseal.catalog.names import split_workflow
-from tickseal.engine.concurrency import note_abandoned
-from tickseal.engine.deployment import Deployment
-from tickseal.engine.redrive import prepare, redrive
+from tickseal.engine.execution.deployment import Deployment
+from tickseal.engine.lifecycle.concurrency import note_abandoned
+from tickseal.engine.lifecycle.redrive import prepare, redrive
 from tickseal.errors import Conflict, Corrupt, InvalidInput
 from tickseal.journal.journal import Journal
 from tickseal.operations.effects import Effects, plan_of
@@ -15,7 +16,6 @@ from tickseal.operations.runs import Runs, summary_of
 from tickseal.run import facts
 from tickseal.run.resolution import Resolution
 from tickseal.store.port import HeadFilter
-from tickseal.values import normalised
 
 Action = Literal["output", "retry", "fail", "keep", "release"]
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from tickseal.advice import for_a_stack
+from tickseal.base.durations import format_instant
+from tickseal.base.values import normalised
 from tickseal.catalog.names import split_workflow
-from tickseal.durations import format_instant
-from tickseal.engine.start import start
+from tickseal.engine.lifecycle.start import start
 from tickseal.errors import Corrupt, InvalidInput
 from tickseal.journal.chain import Link
 from tickseal.journal.journal import Journal
@@ -25,7 +26,6 @@ from tickseal.run import facts
 from tickseal.run.refs import blob_name
 from tickseal.run.tables import RUN_ENDS
 from tickseal.store.port import Head, HeadFilter
-from tickseal.values import normalised
 
 
 class Runs(Base):

@@ -7,8 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
+from tickseal.base.values import Json
 from tickseal.catalog.registry import Registry
-from tickseal.engine.needs import connection_fault, connection_meant, nodes_within, timeout_fault
+from tickseal.engine.execution.requirements import (
+    connection_fault,
+    connection_meant,
+    nodes_within,
+    timeout_fault,
+)
 from tickseal.errors import InvalidFile, NotFound
 from tickseal.journal.versions import Versions
 from tickseal.program.children import Child
@@ -17,7 +23,6 @@ from tickseal.program.problems import Problems
 from tickseal.program.seal import Sealed, seal
 from tickseal.program.source import Path, Source, parse_source
 from tickseal.settings import Settings
-from tickseal.values import Json
 
 
 class Sealer:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from tickseal.durations import format_instant
+from tickseal.base.durations import format_instant
+from tickseal.base.values import Json, copied
 from tickseal.errors import InvalidInput
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.operations.advice import why_stopped, why_waiting
@@ -19,7 +20,6 @@ from tickseal.run.state import Run, RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
 from tickseal.store.port import Head
-from tickseal.values import Json, copied
 
 WHY_MAX = 20
 INSTANCES_MAX = 200

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from tickseal.clock import has_come
-from tickseal.durations import format_instant
-from tickseal.engine.line import DUE_AT_ONCE_MAX, RECHECK_EVERY_MS
-from tickseal.engine.orders import Machinery, Observer, Orders, Outcome
-from tickseal.engine.tick import Tick
+from tickseal.base.clock import has_come
+from tickseal.base.durations import format_instant
+from tickseal.engine.scheduling.options import Machinery, Observer, Orders, Outcome
+from tickseal.engine.scheduling.ready_queue import DUE_AT_ONCE_MAX, RECHECK_EVERY_MS
+from tickseal.engine.scheduling.tick import Tick
 from tickseal.errors import Corrupt, InvalidInput, NotFound, Unavailable
 from tickseal.journal.journal import Journal
 from tickseal.journal.wakeups import HORIZON_MS, WATCHDOG, Wake

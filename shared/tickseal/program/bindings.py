@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from tickseal.base.values import Json
 from tickseal.catalog.builtins import NOTHING, TEXT, record
 from tickseal.program.children import START, child_types
 from tickseal.program.expressions import check_template, steps_read
@@ -11,7 +12,6 @@ from tickseal.program.problems import Problems
 from tickseal.program.source import Path
 from tickseal.program.step import Step
 from tickseal.program.types import ANY, item_type, of_kind, standalone, union
-from tickseal.values import Json
 
 _RUN = record(dict.fromkeys(["id", "tenant", "actor", "started_at"], TEXT))
 _ERROR = record({"kind": TEXT, "message": TEXT})

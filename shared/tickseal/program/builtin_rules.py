@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
+from tickseal.base.durations import duration_ms, instant_ms
+from tickseal.base.values import Json
 from tickseal.catalog.contract import Contract
 from tickseal.catalog.names import NAME_RULE, PORT_RULE, check_run_id, is_name, is_port
-from tickseal.durations import duration_ms, instant_ms
 from tickseal.errors import InvalidInput
 from tickseal.program.children import CALL, LOOP, START
 from tickseal.program.problems import Problems
 from tickseal.program.source import cause_and_fix
 from tickseal.program.step import Step
 from tickseal.program.written_schema import check_schema
-from tickseal.values import Json
 
 _WITH_TIMEOUT = ("core.wait@1", "core.approval@1", CALL, LOOP)
 _SLEEP_KEYS: dict[str, Callable[[Json], int]] = {"for": duration_ms, "until": instant_ms}

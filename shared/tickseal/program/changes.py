@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from tickseal.values import Json, canonical
+from tickseal.base.values import Json, canonical
 
 # These follow from other fields, or are compared with the steps.
 _NOT_COMPARED = {"format", "steps", "contracts", "output_reads", "output_type", "depth", "steps_max"}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from tickseal.base.values import Json
 from tickseal.catalog.builtins import TEXT, record
 from tickseal.catalog.names import split_workflow
 from tickseal.errors import InvalidInput, NotFound
@@ -11,7 +12,6 @@ from tickseal.program.problems import Problems
 from tickseal.program.source import cause_and_fix
 from tickseal.program.step import Step
 from tickseal.program.types import field_type, kinds, of_kind, standalone, variants
-from tickseal.values import Json
 
 CALL, LOOP, START = "core.call@1", "core.loop@1", "core.start@1"
 DEPTH_MAX = 16

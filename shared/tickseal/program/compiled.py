@@ -21,9 +21,9 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from graphlib import TopologicalSorter
 
+from tickseal.base.values import Json
 from tickseal.errors import Corrupt
 from tickseal.program.expressions import Template, compile_template
-from tickseal.values import Json
 
 PROGRAM_FORMAT = 1
 ITEMS_MAX = 100_000

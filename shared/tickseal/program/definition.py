@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationError
 
+from tickseal.base.durations import duration_ms
+from tickseal.base.values import Json
 from tickseal.catalog.names import IDENTIFIER_RULE, NAME_RULE, is_identifier, is_name
-from tickseal.durations import duration_ms
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import ITEMS_MAX
 from tickseal.program.problems import Problems, Strict
-from tickseal.values import Json
 
 STEPS_MAX = 10_000
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from tickseal.base.values import Json
 from tickseal.catalog.builtins import BUILTINS
 from tickseal.catalog.contract import Contract
 from tickseal.program.definition import WorkflowDefinition
 from tickseal.program.types import standalone
-from tickseal.values import Json
 
 _EXPRESSION = {"type": "string", "pattern": r"\$\{\{"}
 _MAY_BE_BLANK = {"type": ["object", "null"]}

@@ -6,12 +6,20 @@ from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from tickseal.base.values import (
+    VALUE_BYTES_MAX,
+    VALUE_DEPTH_MAX,
+    Json,
+    canonical,
+    checked,
+    dotted,
+    normalised,
+)
 from tickseal.catalog.accepting import names_given_otherwise
 from tickseal.errors import InvalidInput
 from tickseal.program.integers import with_integers
 from tickseal.program.places import listed
 from tickseal.program.types import referent, validator
-from tickseal.values import VALUE_BYTES_MAX, VALUE_DEPTH_MAX, Json, canonical, checked, dotted, normalised
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError

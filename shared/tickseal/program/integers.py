@@ -6,8 +6,8 @@ as the expression checker does, so whatever the checker takes for an integer is 
 
 import re
 
+from tickseal.base.values import Json, encoded
 from tickseal.program.types import field_type, is_any, item_type, kinds, of_kind, standalone, union
-from tickseal.values import Json, encoded
 
 _WHOLE_FLOAT = re.compile(rb"\.0[,\]}]|e\+")
 

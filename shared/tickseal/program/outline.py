@@ -1,7 +1,7 @@
 """A type cut down to kinds, fields and items, so that it is small and stable enough to be sealed."""
 
+from tickseal.base.values import Json, canonical
 from tickseal.program.types import ANY, field_type, is_any, item_type, variants
-from tickseal.values import Json, canonical
 
 _PARTS_MAX = 2_000
 _DEPTH_MAX = 8

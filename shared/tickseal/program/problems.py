@@ -10,10 +10,10 @@ from typing import Annotated, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
+from tickseal.base.values import Json, dotted
 from tickseal.errors import InvalidFile, Problem
 from tickseal.program.places import listed
 from tickseal.program.source import Path, Source, cause_and_fix
-from tickseal.values import Json, dotted
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from pydantic import ValidationError
 
+from tickseal.base.values import Json, canonical, normalised
 from tickseal.catalog.accepting import accepting_contract, names_given_otherwise
 from tickseal.catalog.builtins import BUILTINS
 from tickseal.catalog.contract import Contract
@@ -21,7 +22,6 @@ from tickseal.program.problems import Problems
 from tickseal.program.source import Path, cause_and_fix
 from tickseal.program.step import Step
 from tickseal.program.types import standalone
-from tickseal.values import Json, canonical, normalised
 
 _WITHOUT_ITEMS = ("core.branch@1", "core.switch@1", "core.fail@1")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice, takewhile
 
-from tickseal.values import Json
+from tickseal.base.values import Json
 
 MISSED_COUNTED_MAX = 1000
 

@@ -2,12 +2,12 @@
 
 from datetime import datetime
 
+from tickseal.base.values import Json
 from tickseal.errors import InvalidInput
 from tickseal.program.definition import Schedule
 from tickseal.program.inputs import accepted
 from tickseal.program.problems import Problems
 from tickseal.program.source import cause_and_fix
-from tickseal.values import Json
 
 _CRON_FIX = 'Write minute, hour, day of month, month and day of week, as in "30 9 * * MON-FRI".'
 _CRON_CHARS_MAX = 1000

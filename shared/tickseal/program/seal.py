@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
+from tickseal.base.durations import duration_ms
+from tickseal.base.values import Json, canonical, digest
 from tickseal.catalog.registry import Registry
-from tickseal.durations import duration_ms
 from tickseal.program.bindings import Bindings
 from tickseal.program.children import Children, Lookup, depth, steps_max
 from tickseal.program.compiled import PROGRAM_FORMAT
@@ -17,7 +18,6 @@ from tickseal.program.schedule_rules import sealed_schedule
 from tickseal.program.source import Source
 from tickseal.program.step import Step
 from tickseal.program.written_schema import check_schema
-from tickseal.values import Json, canonical, digest
 
 DEFAULT_RETRY = {"attempts": 3, "backoff_ms": 1000, "max_backoff_ms": 300_000}
 DEFAULT_TIMEOUT_MS = 60_000

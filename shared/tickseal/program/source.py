@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from tickseal.base.values import VALUE_DEPTH_MAX, Json, canonical, normalised
 from tickseal.errors import InvalidFile, InvalidInput, Problem
 from tickseal.program.tokens import Token, Unreadable, plain_value, tokens, too_deep
-from tickseal.values import VALUE_DEPTH_MAX, Json, canonical, normalised
 
 Path: TypeAlias = Sequence[str | int]
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from tickseal.base.values import Json
 from tickseal.catalog.contract import Contract
 from tickseal.catalog.handler import Handler
 from tickseal.program.definition import StepDefinition
 from tickseal.program.source import Path
-from tickseal.values import Json
 
 if TYPE_CHECKING:
     from tickseal.program.children import Child

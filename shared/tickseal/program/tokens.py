@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from tickseal.base.typing_mistakes import fix_for_json, fix_for_pasted_text
+from tickseal.base.values import VALUE_DEPTH_MAX, Json
 from tickseal.errors import Problem
-from tickseal.slips import json_slip, usual_slip
-from tickseal.values import VALUE_DEPTH_MAX, Json
 
 if TYPE_CHECKING:
     import yaml
@@ -80,7 +80,7 @@ def tokens(text: str, file: str) -> Iterator[Token]:
         raise Unreadable(
             error.lineno,
             f"This is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}.",
-            json_slip(text, error.pos) or "Use double quotes, and no comments or trailing commas.",
+            fix_for_json(text, error.pos) or "Use double quotes, and no comments or trailing commas.",
         ) from None
     except RecursionError:
         pass  # the reader of the tokens refuses the nesting, and knows the line
@@ -183,7 +183,7 @@ def _hint(text: str, line: int) -> str | None:
     """The fix for the usual slips. A parser can notice one a line late."""
     *before, written = text.split("\n", line)[:line]
     if written.startswith("```"):
-        return usual_slip(written)
+        return fix_for_pasted_text(written)
     if "\xa0" in "".join([*before[-1:], written]):
         return "Replace the non-breaking spaces on this line or the one above with plain ones."
     if re.match(r" *\t", written) and not text.lstrip().startswith("{"):

@@ -4,10 +4,10 @@ import re
 import tomllib
 from collections.abc import Iterator
 
+from tickseal.base.typing_mistakes import fix_for_pasted_text
+from tickseal.base.values import Json
 from tickseal.errors import InvalidFile, Problem
 from tickseal.program.source import Source, decoded
-from tickseal.slips import usual_slip
-from tickseal.values import Json
 
 _PLACE = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)$")
 
@@ -56,5 +56,5 @@ def _syntax_fault(message: str, text: str, file: str) -> Problem:
     elif "\\" in written:
         fix = "Put text that holds a backslash in single quotes."
     else:
-        fix = usual_slip(written) or 'Write each setting like key = "text", with the quotes.'
+        fix = fix_for_pasted_text(written) or 'Write each setting like key = "text", with the quotes.'
     return Problem(file, line, f"This is not TOML: {_PLACE.sub('', message)}.", fix)

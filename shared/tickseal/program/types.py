@@ -8,8 +8,8 @@ from types import UnionType
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 from urllib.parse import unquote
 
+from tickseal.base.values import Json
 from tickseal.errors import InvalidInput
-from tickseal.values import Json
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator

@@ -6,12 +6,12 @@ from operator import getitem
 
 from jsonschema_rs import Validator
 
+from tickseal.base.values import Json
 from tickseal.errors import InvalidInput
 from tickseal.program.inputs import Acceptor
 from tickseal.program.problems import Problems
 from tickseal.program.source import Path, cause_and_fix
 from tickseal.program.types import referent, validator
-from tickseal.values import Json
 
 _SCHEMA_MAPS = ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"]
 _SCHEMAS = ["items", "prefixItems", "contains", "additionalProperties", "propertyNames", "contentSchema"]

@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from tickseal.durations import format_duration
+from tickseal.base.durations import format_duration
+from tickseal.base.values import Json, value_hash
 from tickseal.program.compiled import Node
 from tickseal.run.events import Error, error
 from tickseal.run.rules.steps import is_silent
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json, value_hash
 
 # Time for a killed attempt to be reported, and for clocks that differ a little.
 GRACE_MS = 10_000

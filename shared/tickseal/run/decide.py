@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from tickseal.durations import format_duration
+from tickseal.base.durations import format_duration
+from tickseal.base.values import checked, value_hash
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node
 from tickseal.run import attempts, ending, gate, groups, limits
@@ -16,7 +17,6 @@ from tickseal.run.inheritance import steps as inheritance
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import checked, value_hash
 
 
 class Deployment(Protocol):

@@ -1,12 +1,12 @@
 """What a run does when no step is open: compensate, or end and tell whoever waits for it."""
 
+from tickseal.base.values import encoded
 from tickseal.errors import InvalidInput
 from tickseal.run import signals
 from tickseal.run.events import CONCURRENCY, error, to_run
 from tickseal.run.inheritance import compensation
 from tickseal.run.rules import undo
 from tickseal.run.turn import Turn
-from tickseal.values import encoded
 
 
 def finish(turn: Turn) -> None:

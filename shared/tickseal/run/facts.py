@@ -2,6 +2,7 @@
 
 from shlex import quote
 
+from tickseal.base.values import Json, checked
 from tickseal.errors import Conflict, InvalidInput, NotFound
 from tickseal.program.compiled import id_of
 from tickseal.program.inputs import accepted
@@ -9,7 +10,6 @@ from tickseal.run.rules.facts import signal_key
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json, checked
 
 EARLY_SIGNALS_MAX = 1000
 SIGNAL_ID_CHARS_MAX = 256

@@ -1,10 +1,10 @@
 """The approval that a gated step must have before it runs."""
 
+from tickseal.base.values import Json, canonical, value_hash
 from tickseal.program.compiled import Node
 from tickseal.run.events import GATEWAY, error
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json, canonical, value_hash
 
 
 def message_for(node: Node, scope: Json, arguments: Json) -> str | None:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+from tickseal.base.values import Json
 from tickseal.program.compiled import Node
 from tickseal.run import tables
 from tickseal.run.state import RunState
 from tickseal.run.step import AT_ONCE, Step
-from tickseal.values import Json
 
 # A ready step that comes to wait for one of these has not started, and may yet inherit a result.
 _BEFORE_STARTING = ("checking", "changed", "outcome_unknown")

@@ -1,12 +1,12 @@
 """Decisions for a `for_each` step: expanding it, and gathering its items."""
 
+from tickseal.base.values import Json, encoded
 from tickseal.program.compiled import Node
 from tickseal.run.events import error
 from tickseal.run.items import items_of
 from tickseal.run.rules import items
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json, encoded
 
 # The limit on one value holds for each item. Their list may be larger, but must fit in memory.
 LIST_BYTES_MAX = 256 * 2**20

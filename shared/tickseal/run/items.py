@@ -1,8 +1,8 @@
 """The items of a `for_each` step: what their expressions see, and what each is known by."""
 
+from tickseal.base.values import Json
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import ITEMS_MAX, Node
-from tickseal.values import Json
 
 
 def items_of(node: Node, scope: Json) -> list[Json]:

@@ -5,13 +5,13 @@ gives back what it has not used, and asks for more if that is what it lacks. So 
 rest, the run knows just what is left, and only then does a limit stop it.
 """
 
+from tickseal.base.values import Json
 from tickseal.program.compiled import Node
 from tickseal.run.events import error, to_run
 from tickseal.run.rules.shares import SHARED, used
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json
 
 COST_SHARE_MIN = 1e-6  # a smaller part would round to nothing
 

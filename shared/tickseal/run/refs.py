@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from tickseal.values import Json, checked, digest, value_hash
+from tickseal.base.values import Json, checked, digest, value_hash
 
 Ref: TypeAlias = dict[str, Any]
 

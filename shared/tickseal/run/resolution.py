@@ -3,6 +3,7 @@
 from shlex import quote
 from typing import NamedTuple
 
+from tickseal.base.values import Json
 from tickseal.errors import Conflict, InvalidInput
 from tickseal.program.inputs import accepted
 from tickseal.run.facts import open_step
@@ -10,7 +11,6 @@ from tickseal.run.inheritance import marks
 from tickseal.run.inheritance.record import Entry, entries_in, places_in, stored
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json
 
 
 class Resolution(NamedTuple):

@@ -1,8 +1,8 @@
 """The signals that a run was sent and did not read, which go on to its redrive or to a loop's next round."""
 
+from tickseal.base.values import Json
 from tickseal.run.state import RunState
 from tickseal.run.turn import Turn
-from tickseal.values import Json
 
 
 def unread(state: RunState) -> list[Json]:

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from heapq import heappop, heappush
 from typing import Any, TypeVar
 
+from tickseal.base.values import Json, digest
 from tickseal.errors import Corrupt
 from tickseal.program.compiled import Node, Program
 from tickseal.run.events import Event
 from tickseal.run.refs import Ref
 from tickseal.run.step import Step, item_name
 from tickseal.run.tables import RUN_ENDS
-from tickseal.values import Json, digest
 
 V = TypeVar("V")
 Programs = Callable[[str, str, int, str], Program]  # tenant, workflow, version, seal

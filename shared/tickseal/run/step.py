@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from tickseal.base.values import Json
 from tickseal.run.events import Error
 from tickseal.run.refs import Ref
-from tickseal.values import Json
 
 AT_ONCE = 0
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+from tickseal.base.values import Json
 from tickseal.program.compiled import Node
 from tickseal.run import fold
 from tickseal.run.events import Error, Event
 from tickseal.run.refs import Values
 from tickseal.run.state import RunState
 from tickseal.run.step import Step, item_name
-from tickseal.values import Json
 
 
 class Turn:

@@ -11,7 +11,7 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import NamedTuple
 
-from tickseal.engine.children import Reaper, kill_tree
+from tickseal.engine.execution.processes import Reaper, kill_tree
 from tickseal.errors import InvalidInput, NotFound
 from tickseal.sandbox.plan import FunctionSpec, Plan
 from tickseal.sandbox.runtime import FAILED, error_payload

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from tickseal.api.http import Request, Response
 from tickseal.api.replies import error_reply
 from tickseal.api.server import App, serving
-from tickseal.clock import SystemClock
-from tickseal.engine.children import Reaper
+from tickseal.base.clock import SystemClock
+from tickseal.engine.execution.processes import Reaper
 from tickseal.errors import InvalidInput, NotFound, Unavailable
 from tickseal.sandbox import api_gateway, aws_endpoint
 from tickseal.sandbox.chat import page

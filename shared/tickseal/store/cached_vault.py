@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tickseal.clock import Clock, has_come
+from tickseal.base.clock import Clock, has_come
 from tickseal.store.port import Vault
 
 CACHE_MS = 60_000

@@ -12,6 +12,7 @@ from functools import partial
 from itertools import chain, groupby, islice
 from typing import Any
 
+from tickseal.base.values import digest
 from tickseal.errors import Unavailable
 from tickseal.store import dynamodb_items as items
 from tickseal.store.aws import Refused, Service
@@ -32,7 +33,6 @@ from tickseal.store.port import (
 )
 from tickseal.store.rules import check_head_changes
 from tickseal.store.s3 import Bucket
-from tickseal.values import digest
 
 INLINE_BYTES_MAX = 64 * 1024  # of a document's body
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from types import ModuleType
 
 from tickseal.catalog.registry import Registry
-from tickseal.loading import load_registry
 from tickseal.settings import Settings
+from tickseal.settings.handlers import load_registry
 
 
 def without_chat(settings: Settings) -> Settings:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any, NamedTuple
 
-from tickseal.clock import Clock
-from tickseal.engine.call import TIMED_OUT
+from tickseal.base.clock import Clock
+from tickseal.engine.execution.call import TIMED_OUT
 
 
 class Answer(NamedTuple):
-    reply: bytes  # as `tickseal.engine.call.call` gives it
+    reply: bytes  # as `tickseal.engine.execution.call.call` gives it
     takes_ms: float = 0  # at or past the call's timeout, the reply is lost
 
 

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from tickseal.base.clock import ManualClock
+from tickseal.base.durations import duration_ms
 from tickseal.catalog.registry import Registry
-from tickseal.clock import ManualClock
-from tickseal.durations import duration_ms
 from tickseal.errors import Forbidden, InvalidInput, NotFound
 from tickseal.operations.approval_models import ApprovalRequest
 from tickseal.operations.definitions import Given

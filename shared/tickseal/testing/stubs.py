@@ -10,11 +10,11 @@ from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple
 
+from tickseal.base.clock import Clock
 from tickseal.catalog.context import Context, Permanent
 from tickseal.catalog.handler import Handler
 from tickseal.catalog.registry import Registry
-from tickseal.clock import Clock
-from tickseal.engine.call import call, failure, parts_of
+from tickseal.engine.execution.call import call, failure, parts_of
 from tickseal.errors import InvalidInput, NotFound
 from tickseal.testing.inline import Answer
 

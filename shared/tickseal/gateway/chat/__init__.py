@@ -3,7 +3,7 @@
 import os
 from importlib import import_module
 
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
 from tickseal.errors import Unavailable
 from tickseal.gateway.channel import Channel, Credentials, Tool
 from tickseal.settings import Settings

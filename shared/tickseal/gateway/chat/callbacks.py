@@ -4,10 +4,10 @@ import hmac
 import re
 from collections.abc import Mapping
 
+from tickseal.base.values import Json, parse_json
 from tickseal.errors import Forbidden, InvalidInput
 from tickseal.gateway.channel import REQUEST_ID, Click, Verdict
 from tickseal.gateway.chat.text import is_cut
-from tickseal.values import Json, parse_json
 
 WINDOW_S = 300
 LABELS: dict[Verdict, str] = {"approved": "Approve", "rejected": "Reject"}

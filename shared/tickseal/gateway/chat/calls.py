@@ -10,10 +10,10 @@ from contextlib import closing
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from tickseal.base.values import Json
 from tickseal.errors import Unavailable
 from tickseal.gateway.chat.callbacks import json_or_none
 from tickseal.gateway.chat.text import line
-from tickseal.values import Json
 
 TIMEOUT_S = 5.0
 REPLY_BYTES_MAX = 256 * 1024

@@ -9,13 +9,13 @@ from urllib.parse import quote
 from nacl.exceptions import BadSignatureError
 from nacl.signing import VerifyKey
 
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
+from tickseal.base.values import Json, canonical
 from tickseal.errors import Forbidden, Unavailable
 from tickseal.gateway.channel import Click, Credentials, Notice, Reply
 from tickseal.gateway.chat import callbacks
 from tickseal.gateway.chat.calls import call
 from tickseal.gateway.chat.text import OUTCOME_UNITS_MAX, line, render, with_outcome
-from tickseal.values import Json, canonical
 
 API = "https://discord.com/api/v10"
 UNITS_MAX = 2000

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from threading import Thread
 from urllib.parse import parse_qs
 
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
+from tickseal.base.values import Json, canonical
 from tickseal.errors import Unavailable
 from tickseal.gateway.channel import Click, Credentials, Notice, Reply
 from tickseal.gateway.chat import callbacks
 from tickseal.gateway.chat.calls import call
 from tickseal.gateway.chat.text import OUTCOME_UNITS_MAX, line, render, with_outcome
-from tickseal.values import Json, canonical
 
 API = "https://slack.com/api"
 RESPONSE_HOST = "https://hooks.slack.com"

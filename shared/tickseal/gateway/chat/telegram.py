@@ -6,13 +6,13 @@ Telegram signs and dates nothing, so only the request's state makes a replay har
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
+from tickseal.base.values import Json, canonical
 from tickseal.errors import Unavailable
 from tickseal.gateway.channel import Click, Credentials, Notice, Reply
 from tickseal.gateway.chat import callbacks
 from tickseal.gateway.chat.calls import call
 from tickseal.gateway.chat.text import line, render, units, with_outcome
-from tickseal.values import Json, canonical
 
 API = "https://api.telegram.org"
 UNITS_MAX = 4096

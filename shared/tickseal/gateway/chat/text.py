@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
-from tickseal.durations import format_instant
+from tickseal.base.durations import format_instant
+from tickseal.base.values import Json
 from tickseal.gateway.channel import Notice
-from tickseal.values import Json
 
 OUTCOME_UNITS_MAX = 300
 MESSAGE_UNITS_MAX = 200  # of the program's message, when not everything fits

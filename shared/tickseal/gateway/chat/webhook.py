@@ -6,14 +6,14 @@ Each direction has its own secret, so nothing that we sign can come back as a de
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tickseal.clock import Clock
-from tickseal.durations import format_instant
+from tickseal.base.clock import Clock
+from tickseal.base.durations import format_instant
+from tickseal.base.values import Json, encoded
 from tickseal.gateway.channel import Click, Credentials, Notice, Reply
 from tickseal.gateway.chat import callbacks
 from tickseal.gateway.chat.calls import call
 from tickseal.gateway.chat.standard_webhooks import sign, verify
 from tickseal.gateway.chat.text import render, with_outcome
-from tickseal.values import Json, encoded
 
 UNITS_MAX = 8000
 VALUES_BYTES_MAX = 64 * 1024

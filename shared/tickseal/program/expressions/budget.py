@@ -6,8 +6,8 @@ A unit stands for about one closure call or 16 bytes of memory.
 
 from collections.abc import Mapping
 
+from tickseal.base.values import VALUE_BYTES_MAX, VALUE_DEPTH_MAX, Json
 from tickseal.program.expressions.faults import OverLimit
-from tickseal.values import VALUE_BYTES_MAX, VALUE_DEPTH_MAX, Json
 
 LENGTH_MAX = 10_000
 NESTING_MAX = 100

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tickseal.base.values import Json
 from tickseal.program.expressions.division import AmbiguousDivision
 from tickseal.program.expressions.faults import shown, within
 from tickseal.program.expressions.fit import Fault, Fitter, literal, literal_list
@@ -11,7 +12,6 @@ from tickseal.program.expressions.syntax import Expression, levels, parse
 from tickseal.program.expressions.template import TOO_DEEP, Path, expressions_in, flaw
 from tickseal.program.expressions.tokens import OPEN
 from tickseal.program.types import ANY
-from tickseal.values import Json
 
 __all__ = ["Checked", "Fault", "check_template", "steps_read", "variables_read"]
 

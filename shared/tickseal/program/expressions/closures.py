@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+from tickseal.base.values import Json
 from tickseal.program.expressions import operations
 from tickseal.program.expressions.budget import Frame
 from tickseal.program.expressions.faults import Failure, OverLimit, noun
 from tickseal.program.expressions.syntax import Node, levels
-from tickseal.values import Json
 
 Closure: TypeAlias = Callable[[Frame], Json]
 

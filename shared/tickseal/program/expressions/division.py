@@ -4,9 +4,9 @@ Dividing two integers drops the fraction, and JSON's `7` is an integer even wher
 So a division is sound only if one operand is surely a float, or both are surely integers.
 """
 
+from tickseal.base.values import Json
 from tickseal.program import types
 from tickseal.program.expressions.faults import Failure
-from tickseal.values import Json
 
 
 class AmbiguousDivision(Failure):

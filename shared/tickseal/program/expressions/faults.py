@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 from itertools import islice
 
+from tickseal.base.values import Json
 from tickseal.errors import InvalidInput
 from tickseal.program.types import KINDS, kind_of
-from tickseal.values import Json
 
 # A program can have thousands of faults and thousands of names, and their product must stay small.
 _CANDIDATES_MAX = 500

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from tickseal.base.values import Json
 from tickseal.catalog.accepting import broken_text_rule
 from tickseal.catalog.schemas import FIELD_NAMES, TEXT_RULES
 from tickseal.errors import InvalidInput
 from tickseal.program import types
 from tickseal.program.expressions.faults import listed, nouns, shown, suggestion
 from tickseal.program.expressions.template import Path
-from tickseal.values import Json
 
 # The keywords that only a validator can judge. A schema without them never loads one.
 _CONSTRAINTS = frozenset(

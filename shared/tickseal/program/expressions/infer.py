@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
+from tickseal.base.values import Json
 from tickseal.program import types
 from tickseal.program.expressions import operations
 from tickseal.program.expressions.division import AmbiguousDivision, is_ambiguous, is_float
@@ -12,7 +13,6 @@ from tickseal.program.expressions.fit import Fitter, literal, literal_list
 from tickseal.program.expressions.syntax import Node
 from tickseal.program.expressions.unsupported import TYPE_NAMES, unsupported
 from tickseal.program.types import ANY, KINDS
-from tickseal.values import Json
 
 _PLAIN: dict[str, Json] = {kind: {"type": kind} for kind in KINDS}
 _FLOAT = {"type": "number", types.IS_FLOAT: True}

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from math import isfinite
 from typing import TypeAlias
 
+from tickseal.base.values import Json, canonical
 from tickseal.program.expressions.budget import INT_MAX, INT_MIN, Frame
 from tickseal.program.expressions.faults import Failure, listed, noun, shown
-from tickseal.values import Json, canonical
 
 Binary: TypeAlias = Callable[[Frame, Json, Json], Json]
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from math import isfinite
 from typing import TypeAlias
 
+from tickseal.base.values import VALUE_DEPTH_MAX, Json
 from tickseal.program.expressions.budget import Frame
 from tickseal.program.expressions.closures import Closure, closure, is_path
 from tickseal.program.expressions.faults import ExpressionError, Failure, within
@@ -11,7 +12,6 @@ from tickseal.program.expressions.operations import as_text
 from tickseal.program.expressions.syntax import Expression, parse
 from tickseal.program.expressions.tokens import OPEN
 from tickseal.program.types import kind_of
-from tickseal.values import VALUE_DEPTH_MAX, Json
 
 Template: TypeAlias = Callable[[Mapping[str, Json]], Json]
 Path: TypeAlias = tuple[str | int, ...]

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 
+from tickseal.base.values import Json
 from tickseal.errors import Corrupt
 from tickseal.program.compiled import Node
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json
 
 
 class Builtin(ABC):

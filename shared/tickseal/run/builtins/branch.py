@@ -1,11 +1,11 @@
 """core.branch: leaves by one of two ports."""
 
+from tickseal.base.values import Json
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node
 from tickseal.run.builtins.base import Builtin
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json
 
 
 class Branch(Builtin):

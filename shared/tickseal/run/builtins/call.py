@@ -1,5 +1,6 @@
 """core.call: runs a pinned version as a child, and waits for its end."""
 
+from tickseal.base.values import Json, encoded, value_hash
 from tickseal.program.compiled import Node
 from tickseal.run import limits
 from tickseal.run.builtins.base import Builtin
@@ -8,7 +9,6 @@ from tickseal.run.inheritance import steps as inheritance
 from tickseal.run.refs import Ref
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json, encoded, value_hash
 
 
 class Call(Builtin):

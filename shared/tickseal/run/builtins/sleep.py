@@ -1,11 +1,11 @@
 """core.sleep: waits for a duration, or until a time."""
 
-from tickseal.durations import duration_ms, instant_ms
+from tickseal.base.durations import duration_ms, instant_ms
+from tickseal.base.values import Json
 from tickseal.program.compiled import Node
 from tickseal.run.builtins.base import Builtin
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json
 
 
 class Sleep(Builtin):

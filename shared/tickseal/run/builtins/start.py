@@ -1,5 +1,6 @@
 """core.start: starts an independent run of a pinned version, and waits only to learn that it exists."""
 
+from tickseal.base.values import Json
 from tickseal.catalog.names import check_run_id
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node
@@ -7,7 +8,6 @@ from tickseal.run.builtins.base import Builtin
 from tickseal.run.builtins.call import send_start
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json
 
 
 class Start(Builtin):

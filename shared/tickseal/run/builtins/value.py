@@ -1,10 +1,10 @@
 """core.value: names a computed value."""
 
+from tickseal.base.values import Json
 from tickseal.program.compiled import Node
 from tickseal.run.builtins.base import Builtin
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json
 
 
 class Value(Builtin):

@@ -1,11 +1,11 @@
 """core.wait: waits for a signal. The fold hands it one, whether that came early or late."""
 
+from tickseal.base.values import Json
 from tickseal.program.compiled import Node
 from tickseal.run.builtins.base import Builtin
 from tickseal.run.events import error
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json
 
 
 class Wait(Builtin):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
+from tickseal.base.values import Json
 from tickseal.run.inheritance import marks
 from tickseal.run.inheritance.record import Compensation, Entry, Place, loaded
 from tickseal.run.rules.undo import SUFFIX
 from tickseal.run.turn import Turn
-from tickseal.values import Json
 
 
 def list_inherited_work(turn: Turn) -> None:

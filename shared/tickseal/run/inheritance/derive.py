@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from tickseal.base.values import Json, value_hash
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node, id_of
 from tickseal.run import gate, signals
@@ -34,7 +35,6 @@ from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.tables import STEP_OPEN
 from tickseal.run.turn import Turn
-from tickseal.values import Json, value_hash
 
 _STEP_ENDS = ("step_succeeded", "step_failed", "step_cancelled")
 

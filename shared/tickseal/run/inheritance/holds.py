@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from tickseal.base.values import value_hash
 from tickseal.run.events import to_run
 from tickseal.run.inheritance import marks
 from tickseal.run.inheritance.matching import Cause, Verdict, Wanted, is_consequential
@@ -15,7 +16,6 @@ from tickseal.run.inheritance.record import Entry, Index, handler_of
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import value_hash
 
 EFFECTS_SHOWN_MAX = 5
 

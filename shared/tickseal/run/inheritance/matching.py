@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from tickseal.base.values import Json, checked, value_hash
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node, Program
 from tickseal.run.inheritance.record import START, Entry, Inheritance, Item, Place, current_places, entries_in
 from tickseal.run.items import key_of, scope_of_item
 from tickseal.run.refs import Values
-from tickseal.values import Json, checked, value_hash
 
 _WIRING = ("needs", "join", "with", "for_each", "optional")
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tickseal.base.values import Json, value_hash
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node, Program
 from tickseal.program.inputs import accepted
@@ -23,7 +24,6 @@ from tickseal.run.inheritance.record import (
 )
 from tickseal.run.items import items_of, scope_of_item
 from tickseal.run.refs import Values
-from tickseal.values import Json, value_hash
 
 
 class Held(NamedTuple):

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
+from tickseal.base.values import Json, encoded
 from tickseal.run.refs import Ref, Values
-from tickseal.values import Json, encoded
 
 T = TypeVar("T")
 

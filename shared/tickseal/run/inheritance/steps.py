@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from tickseal.base.values import Json
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node
 from tickseal.run import attempts, signals
@@ -27,7 +28,6 @@ from tickseal.run.items import items_of
 from tickseal.run.refs import Ref
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
-from tickseal.values import Json
 
 _STEP_ENDS = ("step_succeeded", "step_failed", "step_skipped")
 

@@ -1,12 +1,12 @@
 """The rules for what arrives from outside a tick: signals, resolutions, votes and children's ends."""
 
+from tickseal.base.values import Json
 from tickseal.errors import Corrupt
 from tickseal.run import graph
 from tickseal.run.events import Event
 from tickseal.run.rules import shares
 from tickseal.run.state import RunState
 from tickseal.run.step import AT_ONCE, Step
-from tickseal.values import Json
 
 
 def signal_key(name: str, signal_id: str) -> str:

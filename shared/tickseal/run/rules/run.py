@@ -1,6 +1,6 @@
 """The rules for the run as a whole: its start, its outbox, and how it stops."""
 
-from tickseal.durations import format_instant
+from tickseal.base.durations import format_instant
 from tickseal.errors import Corrupt
 from tickseal.run import graph, tables
 from tickseal.run.events import Event

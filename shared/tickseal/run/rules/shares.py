@@ -1,8 +1,8 @@
 """The rules for the share of its parent's limits that a child holds. `run/limits.py` makes these events."""
 
+from tickseal.base.values import Json
 from tickseal.run.events import Event
 from tickseal.run.state import RunState
-from tickseal.values import Json
 
 SHARED = ("steps", "cost")
 

@@ -7,7 +7,7 @@ import secrets
 from nacl.signing import SigningKey
 
 from tickseal.api.http import Request, Response
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
 from tickseal.sandbox.chat.service import (
     Body,
     Button,

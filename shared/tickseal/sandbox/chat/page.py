@@ -7,9 +7,9 @@ from urllib.parse import parse_qsl
 
 from tickseal.api.http import Request, Response
 from tickseal.api.replies import refusal
-from tickseal.approval_settings import Person
 from tickseal.sandbox.chat.service import Message, is_same
 from tickseal.sandbox.chat.stand_in import ChatStandIn, Deliver
+from tickseal.settings.approvals import Person
 
 PATH = "/chat"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from tickseal.api.http import Request, Response
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
 
 Body = dict[str, Any]
 

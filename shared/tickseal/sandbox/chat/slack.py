@@ -7,7 +7,7 @@ from html import unescape
 from urllib.parse import urlencode
 
 from tickseal.api.http import Request, Response
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
 from tickseal.sandbox.chat.service import (
     Body,
     Button,

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from tickseal.api.http import Request, Response
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
 from tickseal.sandbox.chat.discord import Discord
 from tickseal.sandbox.chat.service import Button, Callback, Message, Refusal, json_response
 from tickseal.sandbox.chat.slack import Slack

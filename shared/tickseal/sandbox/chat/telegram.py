@@ -4,7 +4,7 @@ import json
 import secrets
 
 from tickseal.api.http import Request, Response
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
 from tickseal.sandbox.chat.service import (
     Body,
     Button,

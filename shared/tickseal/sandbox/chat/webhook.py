@@ -6,7 +6,7 @@ import secrets
 from base64 import b64decode, b64encode
 
 from tickseal.api.http import Request, Response
-from tickseal.clock import Clock
+from tickseal.base.clock import Clock
 from tickseal.sandbox.chat.service import (
     Body,
     Button,

@@ -1,0 +1,1 @@
+"""What every layer uses: JSON values, durations and the clock."""

@@ -1,0 +1,1 @@
+"""Calls handlers: what a step needs before it may run, and the processes that it runs in."""

@@ -1,0 +1,1 @@
+"""How runs come to exist: publishing, starting, schedules, concurrency keys and redrives."""

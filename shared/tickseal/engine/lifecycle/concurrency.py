@@ -1,0 +1,243 @@
+"""Concurrency keys: a document of the runs that hold each key, and a queue of those that wait for it.
+
+A run asks and releases through its outbox, so a crash only repeats either. An asker writes its place before
+it reads the holders, and a releaser writes the holders before it reads the queue: one sees the other.
+Both documents repeat what the runs' logs say, so a damaged one is rebuilt from those.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from tickseal.base.values import Json, canonical, checked, digest
+from tickseal.engine.delivery.outbox import Delivery
+from tickseal.engine.lifecycle.scheduled_runs import sleeps_in_the_future
+from tickseal.errors import Corrupt, NotFound, Unavailable
+from tickseal.journal.journal import Journal, Ledger
+from tickseal.journal.wakeups import Wake
+from tickseal.program.compiled import Program
+from tickseal.run.events import Event
+from tickseal.run.state import RECHECK_MS
+from tickseal.run.turn import Turn
+from tickseal.store.documents import Found, read_document, read_documents
+from tickseal.store.port import DocumentKey, HeadFilter, RunKey
+
+HOLDERS_KIND = "holders"
+QUEUE_KIND = "queue"
+
+
+@dataclass(frozen=True)
+class Holders:
+    holders: list[Annotated[str, Field(pattern="^[^#/]{1,256}$")]]  # the runs' ids
+    # The place of a new holder that may not have been told yet.
+    admitting: Annotated[str, Field(pattern="^([^#/]+/){3}[^#/]{1,256}$")] | None
+
+
+def ticket_for(ledger: Ledger, tenant: str, program: Program, scope: Json) -> Json:
+    """A place behind every run that has been started so far, even within one millisecond."""
+    value = checked(program.concurrency_key(scope), "The concurrency key")
+    key = f"{program.name}/{digest(value)[-32:]}"
+    last = next(_places(ledger, tenant, key, reverse=True), None)
+    place = max(ledger.clock.now_ms() * 1000, int(last.key.name.split("/")[2]) + 1 if last else 0)
+    return {"key": key, "place": place, "max": program.sealed["concurrency"]["max"]}
+
+
+def queued_runs(ledger: Ledger, tenant: str, key: str, is_wanted: Callable[[str], bool]) -> Iterator[str]:
+    """The live runs that wait for this key, among those whose ids are wanted."""
+    run_ids = (_run_at(place.key.name) for place in _places(ledger, tenant, key))
+    return (run_id for run_id in run_ids if is_wanted(run_id) and _is_live(ledger, RunKey(tenant, run_id)))
+
+
+def admit_queued(ledger: Ledger, tenant: str, key: str) -> None:
+    """Give the key to the runs that there is now room for, though no holder has released it."""
+    _settle(ledger, tenant, key, set())
+
+
+def take_place(ledger: Ledger, run: RunKey, ticket: Json) -> None:
+    with suppress(Unavailable):  # the run exists, and its first tick does this again
+        _enqueue(ledger, run, ticket)
+
+
+def receive(ledger: Ledger, run: RunKey, messages: list[Event]) -> Delivery:
+    ticket, has_ended = messages[-1]["ticket"], messages[-1]["news"] == "released"
+    if has_ended:
+        ledger.store.delete_document(_place(run, ticket), 1)
+    else:
+        _enqueue(ledger, run, ticket)
+    return Delivery(woken=_settle(ledger, run.tenant, ticket["key"], {run.run_id} if has_ended else set()))
+
+
+def note_abandoned(ledger: Ledger, run: RunKey, workflow: str) -> None:
+    """An abandoned run cannot release its key. A tick must pass that on, as only the engine admits a run."""
+    # Among the places, which an operator may write, but in no key's queue.
+    note, now = DocumentKey(run.tenant, QUEUE_KIND, f"/{workflow}/{run.run_id}"), ledger.clock.now_ms()
+    ledger.store.put_document(note, b"{}", 0, now)
+    ledger.wake(Wake(None, now))
+
+
+def reclaim(ledger: Ledger, note: DocumentKey) -> list[RunKey]:
+    """Returns the runs that it admitted. The abandoned run's log cannot say which key it holds."""
+    if not note.name.startswith("/"):  # a place, which only damage makes due: take it out of the index
+        if (place := read_document(ledger.store, note, int)).revision:
+            ledger.store.put_document(note, canonical(place.value), place.revision)
+        return []
+    _, workflow, *rest = note.name.split("/")
+    if len(rest) > 1:
+        return _admit_late(ledger, note, f"{workflow}/{rest[0]}", RunKey(note.tenant, rest[1]))
+    places = _places(ledger, note.tenant, workflow)
+    keys = sorted({place.key.name.rsplit("/", 2)[0] for place in places})
+    woken = [run for key in keys for run in _settle(ledger, note.tenant, key, set())]
+    ledger.store.delete_document(note, _revision(ledger, note))
+    return woken
+
+
+def _note_untold(ledger: Ledger, run: RunKey, key: str) -> None:
+    """A holder that cannot be read has not been told, and once restored it would wait for ever."""
+    note, due_at = (
+        DocumentKey(run.tenant, QUEUE_KIND, f"/{key}/{run.run_id}"),
+        ledger.clock.now_ms() + RECHECK_MS,
+    )
+    ledger.store.put_document(note, b"{}", _revision(ledger, note), due_at)
+    ledger.wake(Wake(None, due_at))
+
+
+def _admit_late(ledger: Ledger, note: DocumentKey, key: str, run: RunKey) -> list[RunKey]:
+    """If the run still cannot be read, its note is renewed, and so outlives the deletion here."""
+    woken: list[RunKey] = []
+    if revision := _revision(ledger, note):
+        if run.run_id in _read_holders(ledger, run.tenant, key)[0].holders:
+            _admit(ledger, run, key, woken)
+        ledger.store.delete_document(note, revision)
+    return woken
+
+
+def _settle(ledger: Ledger, tenant: str, key: str, gone: set[str]) -> list[RunKey]:
+    woken: list[RunKey] = []
+    while not _promote(ledger, tenant, key, gone, woken):
+        pass
+    return woken
+
+
+def _promote(ledger: Ledger, tenant: str, key: str, gone: set[str], woken: list[RunKey]) -> bool:
+    """Make one change to the holders or the queue. True once there is none left to make."""
+    store, name = ledger.store, DocumentKey(tenant, HOLDERS_KIND, key)
+    stored, revision = _read_holders(ledger, tenant, key)
+    holders = stored.holders
+
+    def save(holders: list[str], admitting: str | None = None) -> None:
+        store.put_document(name, canonical(asdict(Holders(holders, admitting))), revision)
+
+    # A new holder is noted until it has been told, so that any caller finishes what a crash cut short.
+    if place := stored.admitting:
+        run = RunKey(tenant, _run_at(place))
+        if run.run_id not in gone and not _admit(ledger, run, key, woken):
+            gone.add(run.run_id)
+        store.delete_document(DocumentKey(tenant, QUEUE_KIND, place), 1)
+    if place or gone.intersection(holders):
+        save([each for each in holders if each not in gone])
+        return False
+    first = next(_places(ledger, tenant, key), None)
+    if first is None:
+        return True
+    run_id = _run_at(first.key.name)
+    if run_id in holders or run_id in gone:
+        store.delete_document(first.key, first.revision)
+    elif _has_room(ledger, holders, first):
+        save([*holders, run_id], first.key.name)
+    else:
+        ended = {each for each in holders if not _is_live(ledger, RunKey(tenant, each))}
+        gone |= ended
+        return not ended
+    return False
+
+
+def _read_holders(ledger: Ledger, tenant: str, key: str) -> tuple[Holders, int]:
+    """With the document's revision. Nobody is admitted on a damaged one, which is first rebuilt."""
+    name = DocumentKey(tenant, HOLDERS_KIND, key)
+    while (found := read_document(ledger.store, name, Holders)).is_damaged:
+        rebuilt = Holders(list(_holders_by_their_logs(ledger, tenant, key)), None)
+        ledger.store.put_document(name, canonical(asdict(rebuilt)), found.revision)
+    return found.value or Holders([], None), found.revision
+
+
+def _holders_by_their_logs(ledger: Ledger, tenant: str, key: str) -> Iterator[str]:
+    workflow = key.partition("/")[0]
+    for head in ledger.store.heads(tenant, HeadFilter(workflow, live=True)):
+        run_id = head.key.run_id
+        try:
+            state = Journal(ledger, head.key).refresh().state
+        except Corrupt:
+            raise Corrupt(
+                f"The list of the runs that hold a key of {workflow} is damaged. It cannot be rebuilt while "
+                f"run {run_id} is unreadable. Restore that run, or give it up: tickseal dismiss {run_id}"
+            ) from None
+        if state.run.started.get("ticket", {}).get("key") == key and not (state.run.queued or state.ended):
+            yield run_id
+
+
+def _has_room(ledger: Ledger, holders: list[str], place: Found[int]) -> bool:
+    """A holder that a wrong clock left asleep does not count, or it would silence its schedule until then."""
+    holders_max = _holders_max(ledger, place)
+    runs = (RunKey(place.key.tenant, run_id) for run_id in holders)
+    return (
+        len(holders) < holders_max or sum(not sleeps_in_the_future(ledger, run) for run in runs) < holders_max
+    )
+
+
+def _holders_max(ledger: Ledger, place: Found[int]) -> int:
+    """How many may hold the key, by the version of the run that has this place."""
+    if place.value and place.value > 0:
+        return place.value
+    try:
+        journal = Journal(ledger, RunKey(place.key.tenant, _run_at(place.key.name))).refresh()
+    except (Corrupt, NotFound):
+        return 1
+    return int(journal.state.run.started["ticket"]["max"])
+
+
+def _places(ledger: Ledger, tenant: str, under: str, *, reverse: bool = False) -> Iterator[Found[int]]:
+    """Of one key, or of all the keys of a workflow, in order."""
+    return read_documents(ledger.store, tenant, QUEUE_KIND, int, f"{under}/", reverse)
+
+
+def _revision(ledger: Ledger, note: DocumentKey) -> int:
+    """A note says all by its name, so its body does not matter."""
+    return read_document(ledger.store, note, dict[str, Json]).revision
+
+
+def _is_live(ledger: Ledger, run: RunKey) -> bool:
+    head = ledger.store.head(run)
+    return head is not None and head.live
+
+
+def _run_at(place: str) -> str:
+    return place.split("/")[3]
+
+
+def _admit(ledger: Ledger, run: RunKey, key: str, woken: list[RunKey]) -> bool:
+    """False if the run will never use the key."""
+
+    def admit(turn: Turn) -> bool:
+        if turn.state.run.queued and not turn.state.run.stopping:
+            turn.emit("run_admitted")
+        return not turn.state.ended
+
+    if not _is_live(ledger, run):  # reading a dismissed run's log would list it for review again
+        return False
+    woken.append(run)
+    try:
+        return Journal(ledger, run).refresh().update("engine", admit)
+    except Corrupt:
+        _note_untold(ledger, run, key)
+        return True  # it keeps the key until it is restored or dismissed, as it may have begun
+
+
+def _enqueue(ledger: Ledger, run: RunKey, ticket: Json) -> None:
+    ledger.store.put_document(_place(run, ticket), b"%d" % ticket["max"], 0)
+
+
+def _place(run: RunKey, ticket: Json) -> DocumentKey:
+    return DocumentKey(run.tenant, QUEUE_KIND, f"{ticket['key']}/{ticket['place']:020d}/{run.run_id}")

@@ -1,0 +1,80 @@
+"""Reads a lineage's logs, and gives a redrive the record that follows from them."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from tickseal.base.values import Json, encoded
+from tickseal.engine.delivery.outbox import Delivery
+from tickseal.errors import Corrupt, NotFound
+from tickseal.journal.journal import Journal, Ledger
+from tickseal.run.events import Event, error
+from tickseal.run.inheritance import steps
+from tickseal.run.inheritance.derive import Log, derive, matters
+from tickseal.run.inheritance.preview import Setting, foreseen_orphans
+from tickseal.run.inheritance.record import Inheritance, stored
+from tickseal.run.refs import Ref, blob_name, ref_to
+from tickseal.run.turn import Turn
+from tickseal.store.port import RunKey
+
+
+def record_of(ledger: Ledger, last: RunKey, put: Callable[[Json], Ref]) -> Inheritance:
+    """All that this run and those that it redrives have done, with their children."""
+
+    def read(run_id: str) -> Log:
+        journal = Journal(ledger, RunKey(last.tenant, run_id), whole=True)
+        events = [event for link in journal.replay() for event in link.events if matters(event)]
+        return Log(Turn(journal.state, journal.values, ledger.clock.now_ms()), events)
+
+    def read_child(run_id: str, has_ended: bool) -> Log | None:
+        """One whose start was refused, or is still in an outbox, does not exist."""
+        return read(run_id) if has_ended or ledger.store.head(RunKey(last.tenant, run_id)) else None
+
+    return derive(map(read, list(_ids_back_from(ledger, last))[::-1]), read_child, put)
+
+
+def receive(ledger: Ledger, key: RunKey, messages: list[Event]) -> Delivery:
+    """A redrive asks for its inheritance."""
+    journal = Journal(ledger, key).refresh()
+    if not journal.state.lacks_inheritance:
+        return Delivery()
+    started = journal.state.run.started
+    # A redrive of format 1 may be half-way, and then its own steps belong in the record.
+    last = key if "legacy" in started else RunKey(key.tenant, started["redrive_of"])
+    fault, orphans = None, set()
+    try:
+        record = record_of(ledger, last, partial(_saved, ledger, key.tenant))
+        # Whether a handler is idempotent decides how a step waits, and makes no orphan.
+        setting = Setting(journal.values, journal.state.child_program, lambda node: True)
+        orphans = foreseen_orphans(
+            record, journal.state.program, journal.values.get(started["input"]), setting
+        )
+    except (Corrupt, NotFound) as damage:
+        record, fault = Inheritance(), f"What the earlier runs did cannot be read. {damage}"
+
+    def inherit(turn: Turn) -> None:
+        if not turn.state.lacks_inheritance:
+            return
+        steps.inherit(turn, stored(turn.values, record), orphans, **({"fault": True} if fault else {}))
+        if fault and not turn.state.run.stopping:
+            turn.emit(
+                "run_stopping", error={"step": None, **error("lineage", f"{fault} Restore it, and redrive.")}
+            )
+
+    journal.update("engine", inherit)
+    return Delivery(woken=[key])
+
+
+def _ids_back_from(ledger: Ledger, key: RunKey) -> Iterator[str]:
+    run_id: str | None = key.run_id
+    while run_id:
+        yield run_id
+        run_id = Journal(ledger, RunKey(key.tenant, run_id)).refresh().state.run.started.get("redrive_of")
+
+
+def _saved(ledger: Ledger, tenant: str, value: Json) -> Ref:
+    """A reference inside the record. No event names it, so its blob is stored here."""
+    data = encoded(value)
+    ref = ref_to(data)
+    if name := blob_name(ref):
+        ledger.store.put_blob(tenant, name, data)
+    return ref

@@ -1,0 +1,1 @@
+"""The tick: finds the runs that are due, and shares its steps and processes among them."""

@@ -1,0 +1,26 @@
+"""The journals that a tick used last, so that a parent is not loaded anew for each of its children."""
+
+from tickseal.journal.journal import Journal, Ledger
+from tickseal.store.port import RunKey
+
+JOURNALS_MAX = 32
+
+
+class JournalCache:
+    """Each may be behind its store, so refresh it. None may be ahead: `clear` after a commit in doubt."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._journals: dict[RunKey, Journal] = {}
+
+    def take(self, key: RunKey) -> Journal:
+        return self._journals.pop(key, None) or Journal(self._ledger, key)
+
+    def keep(self, journal: Journal) -> None:
+        if journal.state.run.open_groups:  # only a list makes a state wide, and its children many
+            self._journals[journal.key] = journal
+            for oldest in list(self._journals)[:-JOURNALS_MAX]:
+                self._journals.pop(oldest, None)
+
+    def clear(self) -> None:
+        self._journals.clear()
