@@ -11,7 +11,7 @@ from tickseal import Engine, Registry
 from tickseal.base.values import Json
 from tickseal.contrib import http, llm
 from tickseal.run import tables
-from tickseal.run.events import SIGNERS, signer_of
+from tickseal.run.fold import RULES
 from tickseal.settings import Settings
 
 DOCS = Path(__file__).parent
@@ -48,8 +48,7 @@ def methods() -> str:
             r"\b(?:[a-z_]\w*\.)+(?=[A-Za-z])|(?<=\()self(?:, )?", "", str(inspect.signature(method))
         )
         signature = re.sub(r"Optional\[(Literal\[.*?\])\]", r"\1 | None", signature)  # as Python 3.14 has it
-        twin = f"As `{name}_text`, for a path or a dict." if hasattr(Engine, f"{name}_text") else ""
-        summary = " ".join((method.__doc__ or twin).split("\n\n")[0].split())
+        summary = " ".join((inspect.getdoc(method) or "").split("\n\n")[0].split())
         call = signature.replace("<class 'bool'>", "bool")
         rows.append([f"`{name}{call}`", summary])
     return table(["Method", "Does"], rows)
@@ -111,16 +110,14 @@ def settings() -> str:
 
 
 def events() -> str:
-    def signers(kind: str) -> str:
-        return " or ".join(dict.fromkeys([SIGNERS[kind], signer_of({"type": kind, "origin": None})]))
-
     kinds: dict[str, list[str]] = {}
-    for kind in SIGNERS:
-        kinds.setdefault(signers(kind), []).append(kind)
+    for kind in RULES:
+        signers = f"{kind.role} or engine" if "origin" in kind.__struct_fields__ else kind.role
+        kinds.setdefault(signers, []).append(str(kind.__struct_config__.tag))
     return table(["Signer", "Events"], ([signer, names(each)] for signer, each in kinds.items()))
 
 
-def diagram(transitions: tables.Transitions) -> str:
+def diagram(transitions: dict[str, tuple[str, ...]]) -> str:
     edges = [f"[*] --> {next(iter(transitions))}"]
     edges += [f"{old} --> {new}" for old, onward in transitions.items() for new in onward]
     return (

@@ -31,14 +31,17 @@ class Mutation(NamedTuple):
 
 
 def promise(name, *guards):
-    return [Mutation(*guard, f"tests/engine/test_promises.py::test_{name}") for guard in guards]
+    return [Mutation(*guard, f"tests/system/test_promises.py::test_{name}") for guard in guards]
 
+
+_LEASE_CHECK = ("run/attempts.py", " or not holds_lease(step, number)", "")
+_GATE = ("run/decide.py", "node.approval is not None and step.approved_input != input_hash", "False")
 
 MUTATIONS = [
-    *promise("programmed_actions_only", ("run/decide.py", "deployment.obstacle(state, node) or ", "")),
+    *promise("programmed_actions_only", ("run/decide.py", "self._deployment.obstacle(state, node)", "None")),
     *promise(
         "no_runtime_plan_mutation",
-        ("run/builtins/switch.py", ' if value in node.config["cases"] else "default"', ""),
+        ("run/builtins.py", ' if value in node.config["cases"] else "default"', ""),
         (
             "run/decide.py",
             "        input_data = checked(",
@@ -52,49 +55,53 @@ MUTATIONS = [
     ),
     *promise(
         "idempotent_retry",
-        ("run/state.py", "generation = 0", "generation = step.lease"),
-        ("run/state.py", "{started['nonce']} ", ""),
+        ("run/attempts.py", "generation = step.path, 0", "generation = step.path, step.attempts.lease"),
+        ("run/attempts.py", "{run.started.nonce} ", ""),
     ),
     *promise(
         "leased_execution",
-        ("run/rules/steps.py", '        due_at=event["until"],\n', "        due_at=at + 1,\n"),
-        ("run/rules/steps.py", '        due_at=event["until"],\n', ""),
-        ("run/attempts.py", " or not holds_lease(step, result.lease)", ""),
+        ("run/attempts.py", "state.set_due(step, event.until)", "state.set_due(step, at + 1)"),
+        ("run/attempts.py", "state.set_due(step, event.until)", "pass"),
+        _LEASE_CHECK,
     ),
     *promise(
         "deterministic_dag",
         ("program/graph.py", "self._refuse_cycle(parent, trail)", "pass"),
-        ("run/state.py", "heappush(self._ready, (step.node,", "heappush(self._ready, (-ord(step.node[0]),"),
+        (
+            "run/paths.py",
+            "return self.id, self.index_in_block",
+            "return -ord(self.id[0]), self.index_in_block",
+        ),
     ),
     *promise("version_pinning", ("engine/execution/deployment.py", "offered != pinned", "False")),
     *promise(
         "fail_closed",
-        ("run/rules/steps.py", "if route is None and not", "if False and not"),
-        ("journal/blobs.py", "if digest(data) != name:", "if False:"),
+        ("run/steps.py", "if route is None and not", "if False and not"),
+        ("journal/blobs.py", "if digest(data) != digest_in(name):", "if False:"),
     ),
     *promise(
         "bounded_tick",
         ("run/decide.py", "decision.steps >= allowance.steps", "False"),
-        ("run/decide.py", "turn.now + (node.timeout_ms or 0) > allowance.ends_at", "False"),
+        ("run/decide.py", "self._turn.now + (node.timeout_ms or 0) > allowance.ends_at", "False"),
     ),
     *promise(
         "dead_letter",
-        ("run/attempts.py", 'step.attempts >= node.retry["attempts"]', "False"),
-        ("run/state.py", 'run.state == "failed" and not run.parent', "False"),
+        ("run/attempts.py", "step.attempts.count >= node.retry.attempts", "False"),
+        ("run/outlook.py", 'run.state == "failed" and not run.parent', "False"),
     ),
-    *promise("audit_chain", ("journal/chain.py", 'tip is not None and body["prev"] != tip', "False")),
+    *promise("audit_chain", ("journal/chain.py", "tip is not None and body.prev != tip", "False")),
     *promise(
         "tiers",
         ("program/step.py", 'self.contract.tier in ("T2", "T3")', "False"),
-        ("run/decide.py", "node.approval is not None and step.approved != input_hash", "False"),
-        ("journal/chain.py", "signer_of(event) != role", "False"),
+        _GATE,
+        ("journal/chain.py", "event.signer != role", "False"),
     ),
     *promise(
         "three_layers",
         (
             "journal/versions.py",
             "version = self.get(tenant, workflow, number)\n",
-            'version = self.get(tenant, workflow); seal = version["seal"]\n',
+            "version = self.get(tenant, workflow); seal = version.seal\n",
         ),
     ),
     *promise(
@@ -102,18 +109,18 @@ MUTATIONS = [
         ("engine/lifecycle/lineage.py", "list(_ids_back_from(ledger, last))[::-1]", "[last.run_id]"),
         (
             "run/inheritance/matching.py",
-            'lambda index: value_hash(items[index]), lambda item: item.value["hash"]',
+            "lambda index: value_hash(items[index]), lambda item: item.value.hash",
             "str, lambda item: str(item.index)",
         ),
         (
             "run/inheritance/matching.py",
-            'return Verdict("hold", entry, "follows',
-            'Verdict("hold", entry, "follows',
+            'return Judgement("hold", entry, "follows',
+            'Judgement("hold", entry, "follows',
         ),
         ("run/inheritance/holds.py", 'return "same_input", found', "pass"),
         ("run/inheritance/holds.py", " and marks.orphan_count(state, handler)", " and False"),
         ("run/inheritance/steps.py", "if earlier is None and not watched:", "if True:"),
-        ("run/ending.py", "compensation.list_inherited_work(turn)", "pass"),
+        ("run/compensation.py", "inherited.list_work(turn)", "pass"),
     ),
     *promise(
         "values_arrive_whole",
@@ -124,49 +131,52 @@ MUTATIONS = [
     *promise(
         "decided_as_shown",
         ("gateway/gateway.py", "named - open_ids", "set()"),
-        ("gateway/gateway.py", "if step.lease and", "if False and"),
-        ("run/resolution.py", "resolution.attempt not in (None, step.attempts)", "False"),
-        ("run/resolution.py", "resolution.attempt is None and step.was_resolvable", "False"),
+        ("gateway/gateway.py", "if step.attempts.lease and", "if False and"),
+        ("run/resolutions.py", "resolution.attempt not in (None, attempt)", "False"),
+        ("run/resolutions.py", "resolution.attempt is None and step.has_waited_for_resolve", "False"),
     ),
 ]
 
 
-_LEASE_CHECK = ("run/attempts.py", " or not holds_lease(step, result.lease)", "")
 _PARK = "park = Park(self.head.tip_seq, None if link else self.chain.next_seq)"
 
 # Each is one or more edits, made together where a second guard would stop the run in place of the first.
 SIMULATED = {
     "the lease check": [_LEASE_CHECK],
     "the lease check, and the fold's behind it": [
-        ("run/attempts.py", " or not holds_lease(step, result.lease)", ' or step.attempt_state != "leased"'),
-        ("run/rules/steps.py", 'event.get("lease") != step.lease', "False"),
+        (*_LEASE_CHECK[:2], ' or step.attempts.state != "leased"'),
+        ("run/attempts.py", "event.lease != attempts.lease", "False"),
     ],
     "an approval is bound to its input, in the decision and the fold": [
-        ("run/decide.py", "node.approval is not None and step.approved != input_hash", "False"),
-        ("run/rules/steps.py", 'state.node(step).approval and step.approved != event["input_hash"]', "False"),
-        ("run/rules/steps.py", "node.approval and step.approved is None", "False"),
+        _GATE,
+        ("run/attempts.py", "node.approval and step.approved_input != event.input_hash", "False"),
+        ("run/steps.py", "node.approval and step.approved_input is None", "False"),
     ],
-    "an approval is bound to one asking": [("run/rules/steps.py", "approved=None, ", "")],
+    "an approval is bound to one asking": [("run/steps.py", "step.approved_input = ", "")],
     "a button is bound to its request": [
-        ("gateway/gateway.py", 'step.request["id"] != click.request', "False")
+        ("gateway/gateway.py", "request_of(step).id != click.request", "False")
     ],
     "the write id": [("journal/chain.py", "os.urandom(8).hex()", '""')],
     "the pin check": [("engine/execution/deployment.py", "offered != pinned", "False")],
     "an outside append parks": [("journal/journal.py", "else _outside_parking(turn)", "else None")],
     "a park proves that nothing has changed": [("journal/journal.py", _PARK, "park = None")],
-    "a park names the earliest timer": [("run/state.py", "else [max(timer.due_at, now)]", "else []")],
-    "a blocked run is looked at again": [("run/state.py", "times.append(now + RECHECK_MS)", "pass")],
+    "a park names the earliest timer": [("run/outlook.py", "else [max(timer.due_at, now)]", "else []")],
+    "a blocked run is looked at again": [("run/outlook.py", "times.append(now + RECHECK_MS)", "pass")],
     "a tick parks what it cannot advance": [
         (
             "engine/scheduling/held_run.py",
-            "if not self.is_parked:",
-            "if not self.is_parked or not turn.events:",
+            "or wants_more or may_deliver:",
+            "or wants_more or may_deliver or not turn.events:",
         )
     ],
     "an unreadable run backs off": [("journal/journal.py", "due_at=now + RECHECK_MS, ", "")],
     "a sender stays due": [("engine/scheduling/held_run.py", "self.outbox.due_at(state, turn.now)", "None")],
     "a repeat is ignored": [
-        ("run/news.py", 'step is not None and step.awaits(sender) and message["number"] > step.heard', "True")
+        (
+            "run/inbox.py",
+            "step is not None and step.awaits(child) and number > step.call.last_message",
+            "True",
+        )
     ],
     "a half-seen transaction is read again": [("journal/reading.py", "range(REREADS_MAX, 0, -1)", "()")],
     "the head is read before the log": [

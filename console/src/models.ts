@@ -31,6 +31,7 @@ export interface Change {
 }
 
 export interface Wait { step: string; reason: string; attempt?: number; change?: Change }
+export interface Explanation { statement: string; how: string | null; command: string | null; until: string | null }
 export interface RedrivePlan { inherited: string[]; runs: string[]; held: Wait[]; unknown: string[]; unclaimed: Effect[] }
 
 export interface RunSummary {
@@ -45,7 +46,7 @@ export interface RunSummary {
 export interface WorkflowRun extends RunSummary {
   seal: string | null;
   waiting_for: Wait[];
-  why: string[];
+  explanations: Explanation[];
   steps: Record<string, StepExecution>;
   output: unknown;
   error: Failure | null;

@@ -7,6 +7,11 @@ from dataclasses import dataclass
 class TicksealError(Exception):
     """Anything that tickseal refuses or cannot do."""
 
+    @property
+    def message(self) -> str:
+        """The same text as `str` gives. If that is an `Advice`, this still knows its command."""
+        return self.args[0] if len(self.args) == 1 and isinstance(self.args[0], str) else str(self)
+
 
 class InvalidInput(TicksealError):
     """An argument, value or file is wrong. Nothing was written."""
@@ -40,6 +45,8 @@ class Problem:
     line: int | None
     cause: str
     fix: str
+    step: str | None = None  # the id of the step that it is in
+    command: str | None = None  # the one that the fix ends with, after `tickseal`
 
     def __str__(self) -> str:
         place = self.file if self.line is None else f"{self.file}:{self.line}"

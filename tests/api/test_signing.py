@@ -4,11 +4,10 @@ import hashlib
 import hmac
 
 import pytest
-import urllib3
-from urllib3.util import parse_url
 
 from tickseal import Client
 from tickseal.errors import Forbidden, InvalidInput
+from tickseal.net.client import Reply
 
 STACK = "https://abc.execute-api.eu-west-2.amazonaws.com"
 JSON = {"content-type": "application/json"}
@@ -18,13 +17,13 @@ JSON = {"content-type": "application/json"}
 def sent(monkeypatch):
     requests = []
 
-    def request(_, method, url, *, body, headers, redirect):
-        requests.append((parse_url(url), {name.lower(): value for name, value in headers.items()}))
+    def exchange(method, url, headers, body, limits, sockets):
+        requests.append((url, {name.lower(): value for name, value in headers.items()}))
         if len(requests) == 1:
-            return urllib3.HTTPResponse(b"", {"location": "https://bucket.invalid/reply"}, 303)
-        return urllib3.HTTPResponse(b"[]", JSON, 200)
+            return Reply(303, {"location": "https://bucket.invalid/reply"}, b"")
+        return Reply(200, JSON, b"[]")
 
-    monkeypatch.setattr(urllib3.PoolManager, "request", request)
+    monkeypatch.setattr("tickseal.api.transport.exchange", exchange)
     return requests
 
 

@@ -1,15 +1,20 @@
 """The handlers of the project that the command-line tests work in. Each call adds a line to calls.txt."""
 
+import os
 import time
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from tickseal import Context, Permanent, Registry
+from tickseal.cli import stopping
 
 print("loading the handlers")
 
 registry = Registry()
+
+if os.environ.get("TEST_NO_ECHO_WINDOW"):  # so that a second signal counts, however soon it comes
+    stopping.ECHO_S = -1
 
 
 class Text(BaseModel):

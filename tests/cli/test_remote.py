@@ -7,7 +7,6 @@ import pytest
 
 import tickseal
 from tickseal.api.routes import ROUTES
-from tickseal.cli.invocation import Invocation
 
 READS = [
     "status r",
@@ -96,15 +95,23 @@ def test_a_blocked_run_is_left_to_the_stack_and_each_hint_names_it(cli, api):
     assert cli(f"status r --api {api}").out.endswith("When that is mended, the stack moves it on.\n")
 
 
-def test_every_advice_to_tick_is_reworded_for_a_stack():
-    call = Invocation()
-    call.is_remote = True
-    package = Path(tickseal.__file__).parent
-    local_only = {package / "cli" / name for name in ("ticks.py", "examples.py")} | {package / "advice.py"}
-    texts = "".join(path.read_text() for path in set(package.rglob("*.py")) - local_only)
-    advice = re.findall(r'[^"\n]*: tickseal (?:tick|worker)\b[^"\n]*', texts)
-    assert advice
-    assert [text for text in advice if not call.hint(text).endswith("he stack moves it on.")] == []
+ADVISES_A_TICK = r'advice\(\s*[^()]*"(tick|worker)",?\s*\)|: tickseal (tick|worker)'
+
+
+def test_no_command_that_works_on_a_stack_advises_a_tick_in_its_own_words():
+    """They go through `Invocation.moving_on`, which knows that a stack refuses those commands."""
+    cli = Path(tickseal.__file__).parent / "cli"
+    advising = {path.name for path in cli.glob("*.py") if re.search(ADVISES_A_TICK, path.read_text())}
+    assert advising == {"ticks.py", "agents.py"}  # the first is refused on a stack, and the second asks first
+
+
+def test_a_stack_moves_a_pending_or_sleeping_run_on_by_itself(cli, api):
+    cli.write({"name": "flow", "steps": {"a": {"uses": "core.sleep@1", "with": {"for": "1h"}}}})
+    cli(f"publish flow.yaml --api {api}")
+    cli(f"start flow --id r --api {api}")
+    assert cli(f"status r --api {api}").out.endswith("No tick has reached it yet. The stack moves it on.\n")
+    cli("tick")
+    assert re.search(r"waits until \S+ The stack moves it on.\n$", cli(f"status r --api {api}").out)
 
 
 def test_check_deploy_judges_the_settings_that_are_about_to_be_deployed(cli, api):

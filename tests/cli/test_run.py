@@ -2,7 +2,6 @@
 
 import json
 import signal
-import time
 from pathlib import Path
 
 import pytest
@@ -77,9 +76,9 @@ def test_the_first_signal_lets_the_attempt_finish_and_starts_no_more(cli, comman
 
 
 @pytest.mark.parametrize("command", ["run flow.yaml --id r", "tick", "worker"])
-def test_the_second_signal_kills_the_attempt_and_the_run_can_resume(cli, command):
+def test_the_second_signal_kills_the_attempt_and_the_run_can_resume(cli, command, monkeypatch):
+    monkeypatch.setenv("TEST_NO_ECHO_WINDOW", "yes")
     process = held(cli, command, signal.SIGINT)
-    time.sleep(0.1)  # sooner, it would count as an echo of the first
     process.send_signal(signal.SIGINT)
     said = process.stderr.read()
     assert "Stopped." in said and "Traceback" not in said

@@ -32,8 +32,8 @@ class Site:
 def serve():
     with ExitStack() as servers:
 
-        def serve(engine, takes_signed=True):
-            console = Console(engine, takes_signed=takes_signed)
+        def serve(engine):
+            console = Console(engine)
             return Site(console, servers.enter_context(serving(console, is_public=is_signed)).url)
 
         yield serve

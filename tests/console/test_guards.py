@@ -67,7 +67,7 @@ def test_for_a_stack_it_forwards_under_the_clients_identity_and_keeps_its_token(
     world.engine.publish({"name": "flow", "steps": {"a": step()}})
     arn = "arn:aws:iam::123456789012:user/lead"
     with serving(stack) as server, Client(server.url, caller=arn) as client:
-        site = serve(client, takes_signed=False)
+        site = serve(client)
         assert site.request("GET", "/v1/tenants/default/runs").status == 401
         assert site.request("POST", "/hooks/go", body=b"{}").status == 404
         assert seen == []

@@ -71,7 +71,7 @@ def test_a_shorter_tick_lowers_the_limit(stack, monkeypatch):
 def test_a_timeout_that_was_published_elsewhere_is_found_through_children(stack):
     from handlers import registry
 
-    stack.engine.registry = registry
+    stack.engine.registry.include(registry)
     stack.engine.publish({"name": "slow", "steps": {"a": SLOW}})
     stack.engine.publish(
         {"name": "mid", "steps": {"a": step("core.call@1", keys={"config": {"workflow": "slow"}})}}

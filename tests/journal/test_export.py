@@ -3,12 +3,16 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from msgspec import Raw
+from msgspec.structs import replace
 
 from support.world import on_sqlite, step, value
 from tickseal import verify_export
 from tickseal.engine.delivery.to_runs import receive
 from tickseal.errors import InvalidInput
 from tickseal.journal.keys import ROLES, Keyring
+from tickseal.run.messages import CallChild, Ended
+from tickseal.run.refs import Inline
 
 
 @pytest.fixture
@@ -145,9 +149,9 @@ def test_a_child_that_is_dropped_swapped_stale_or_cut_shows(world, family):
 @pytest.mark.parametrize(
     ("news", "field", "forged", "fault"),
     [
-        ("call", "input", {"value": {"n": 7}}, "does not have the input"),
-        ("call", "nonce", "0" * 64, "is not the child"),
-        ("ended", "output", {"hash": "0", "value": 7}, "does not end with the result"),
+        (CallChild, "input", Inline("0", Raw(b'{"n":7}')), "does not have the input"),
+        (CallChild, "nonce", "0" * 64, "is not the child"),
+        (Ended, "output", Inline("0", Raw(b"7")), "does not end with the result"),
     ],
 )
 def test_a_well_signed_child_must_still_match_its_parents_log(world, monkeypatch, news, field, forged, fault):
@@ -156,7 +160,12 @@ def test_a_well_signed_child_must_still_match_its_parents_log(world, monkeypatch
             ledger,
             recent,
             sender,
-            [one | {field: forged} if one["news"] == news else one for one in messages],
+            [
+                replace(one, message=replace(one.message, **{field: forged}))
+                if type(one.message) is news
+                else one
+                for one in messages
+            ],
         )
 
     monkeypatch.setattr("tickseal.engine.delivery.to_runs.receive", garble)

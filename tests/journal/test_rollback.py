@@ -5,10 +5,10 @@ import random
 import pytest
 
 from support.world import on_sqlite, sleep, step, value, wait
-from tickseal.base.values import canonical
 from tickseal.engine.delivery.background import Background
 from tickseal.journal import chain
 from tickseal.journal.journal import Journal
+from tickseal.run.snapshot import snapshot_of
 
 pytestmark = on_sqlite
 
@@ -39,7 +39,7 @@ def generated(draw):
 
 def view(state):
     steps = state.next_ready(), state.next_timer()
-    return canonical([state.snapshot(), [each and each.name for each in steps]])
+    return snapshot_of(state), [each and each.path for each in steps]
 
 
 @pytest.mark.parametrize("seed", range(12))

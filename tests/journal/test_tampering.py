@@ -7,7 +7,7 @@ import pytest
 from support import tamper
 from support.world import chain, on_sqlite, sleep, step
 from tickseal.errors import Corrupt
-from tickseal.run.state import SNAPSHOT_FORMAT
+from tickseal.run import snapshot
 from tickseal.store.port import DocumentKey
 
 VERSION = DocumentKey("default", "version", "flow/000000001")
@@ -28,8 +28,8 @@ def with_snapshots(world):
     return run
 
 
-def input_hash(world, run):
-    return world.events(run, "run_started")[0].details["input"]["hash"]
+def input_blob(world, run):
+    return "{owner}/{digest}".format_map(world.events(run, "run_started")[0].details["input"])
 
 
 def change_version(world, _):
@@ -53,7 +53,7 @@ CHANGES = {
     "moved record": (put_another_run_s_record, "another run"),
     "head's tip": (lambda w, run: tamper.set_head(w, run, tip_hash="sha256:0"), "not the one last seen"),
     "head's snapshot": (lambda w, run: tamper.set_head(w, run, snapshot_seq=2), "holds none"),
-    "blob": (lambda w, run: w.store.put_blob("default", input_hash(w, run), b"{}"), "match its hash"),
+    "blob": (lambda w, run: w.store.put_blob("default", input_blob(w, run), b"{}"), "match its hash"),
     "version": (change_version, "seal of flow@1 is not valid"),
     "no version": (lambda w, _: w.store.delete_document(VERSION, 1), "not published"),
 }
@@ -115,7 +115,11 @@ def test_a_snapshot_that_is_not_the_fold_fails_the_audit(world):
         world,
         run,
         "engine",
-        {"type": "snapshot_taken", "format": SNAPSHOT_FORMAT, "state": {"hash": "sha256:0", "value": {}}},
+        {
+            "type": "snapshot_taken",
+            "format": snapshot.FORMAT,
+            "state": {"kind": "inline", "hash": "sha256:0", "value": {}},
+        },
     )
     assert "is not the fold" in world.engine.audit_verify(run).fault
 
@@ -123,7 +127,7 @@ def test_a_snapshot_that_is_not_the_fold_fails_the_audit(world):
 @on_sqlite
 def test_driving_a_run_that_is_set_aside_returns(world):
     run = world.start({"a": step(text="${{ input.text }}")}, {"text": "x" * 9000})
-    world.store.put_blob("default", input_hash(world, run), b"{}")
+    world.store.put_blob("default", input_blob(world, run), b"{}")
     looks = count()
     world.engine.drive(run, should_stop=lambda: next(looks) > 100)
     assert next(looks) < 100

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from contextlib import nullcontext
 from functools import partial
 from unittest.mock import patch
 
@@ -13,6 +14,7 @@ from model.programs import HANDLERS, document
 from model.provider import REGISTRY, Call, Provider
 from model.runs import Model
 from simulation.memory import MemoryStore, MemoryVault
+from support.paging import eager_paging
 from tickseal import Engine, ManualClock, Settings
 from tickseal.testing.inline import InlineExecutor
 from tickseal.testing.stubs import Stubs
@@ -59,7 +61,9 @@ class Chain:
         return engine.acting(actor="local:starter")
 
     def play(self):
-        with patch("os.urandom", self.nonces.randbytes):  # they name children, and so decide who goes first
+        paging = eager_paging() if self.manner != "whole ticks" or self.processes == 1 else nullcontext()
+        # The nonces name children, and so decide who goes first.
+        with patch("os.urandom", self.nonces.randbytes), paging:
             return self.play_runs()
 
     def play_runs(self):

@@ -33,7 +33,7 @@ def test_a_key_sees_its_item_and_the_ancestors_and_counts_among_the_reads():
 
 def test_a_list_with_no_key_seals_none():
     node = node_of(listing("[a, a]", None))
-    assert node.for_each == {"items": ["a", "a"], "concurrency": 16}
+    assert node.sealed["for_each"] == {"items": ["a", "a"], "concurrency": 16}
     assert node.item_key is None
 
 

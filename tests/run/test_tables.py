@@ -3,13 +3,29 @@
 from itertools import product
 
 import pytest
+from msgspec import Raw
 
-from support.shop import program, sealed
+from support.shop import program
+from support.transcripts import begun
 from tickseal.errors import Corrupt
-from tickseal.program.compiled import Program
-from tickseal.run import fold, tables
-from tickseal.run.events import SIGNERS
-from tickseal.run.state import RunState
+from tickseal.run import events, fold, tables
+from tickseal.run.events import (
+    CancelAsked,
+    CompensableRecalled,
+    CompensationBegun,
+    Event,
+    Resolved,
+    RunEnded,
+    StepCancelled,
+    StepLeased,
+    StepSkipped,
+    StepSucceeded,
+    StepWaiting,
+    StepWoken,
+    Voted,
+)
+from tickseal.run.paths import parse
+from tickseal.run.refs import Inline
 
 OUTCOMES = "succeeded polled deferred refused raised timed_out crashed expired"
 LEGAL = {
@@ -48,56 +64,51 @@ def test_only_the_legal_pairs_of_states_pass(name):
                 tables.moved(table, "It", old, new)
 
 
-def event(kind, step="a", **fields):
-    return {"type": kind, "step": step, **fields}
+A = parse("a")
+EMPTY = Inline("h", Raw(b"{}"))
 
 
-def leased(lease=1, step="a"):
-    return event("step_leased", step, lease=lease, until=9, worker="w", input_hash="h", idempotent=False)
+def leased(lease=1, step=A):
+    return StepLeased(step, lease, 9, "h", "w", "code", False)
 
 
 def succeeded(**fields):
-    return event("step_succeeded", port="success", output={"hash": "h", "value": {}}, **fields)
+    return StepSucceeded(A, "success", EMPTY, **fields)
 
 
-STARTED = event("run_started", actor="local:ada")
-CANCELLED = [
-    event("cancel_asked", compensate=True),
-    event("step_cancelled"),
-    event("run_ended", state="cancelled"),
-]
-IN_DOUBT = [leased(), event("step_waiting", reason="outcome_unknown", until=None, lease=1, outcome="crashed")]
+def begin():
+    return begun(program("a: {uses: shop.get_order@1}", "b: {uses: shop.get_order@1, needs: a}"))
+
+
+CANCELLED = [CancelAsked(compensate=True), StepCancelled(A), RunEnded("cancelled")]
+IN_DOUBT = [leased(), StepWaiting(A, "outcome_unknown", None, lease=1, outcome="crashed")]
 REFUSED = {
-    "starts twice": [STARTED],
-    "which is not open": [leased(step="b")],
+    "starts twice": [begin().run.started],
+    "which is not open": [leased(step=parse("b"))],
     "from leased to leased": [leased(), leased(2)],
     "not from its lease": [leased(), succeeded(lease=2, outcome="succeeded")],
     "without having run": [succeeded()],
-    "from ready to skipped": [event("step_skipped")],
-    "from running to cancelled": [leased(), event("step_cancelled")],
-    "repeated while its outcome is unknown": [*IN_DOUBT, event("step_woken")],
-    "was not in doubt": [event("resolved")],
-    "matches no open request": [event("voted")],
-    "cannot end as completed": [event("run_ended", state="completed")],
+    "from ready to skipped": [StepSkipped(A)],
+    "from running to cancelled": [leased(), StepCancelled(A)],
+    "repeated while its outcome is unknown": [*IN_DOUBT, StepWoken(A)],
+    "was not in doubt": [Resolved(A, "retry", "local:ada")],
+    "matches no open request": [Voted(A, None, "approved", "lead", "local:lead", 1, "", EMPTY)],
+    "cannot be compensated here": [CANCELLED[0], StepCancelled(A), CompensationBegun(A)],
+    "recalled out of turn": [CompensableRecalled([], None)],
+    "cannot end as completed": [RunEnded("completed")],
     "follows the end": [*CANCELLED, leased()],
 }
 
 
-def folded(events):
-    flow = sealed(program("a: {uses: shop.get_order@1}", "b: {uses: shop.get_order@1, needs: a}"))
-    state = RunState(Program(flow.document, flow.seal), None, "default", "r1")
-    for each in [STARTED, *events]:
-        fold.apply(state, each, 0)
-    return state
-
-
 @pytest.mark.parametrize("cause", REFUSED)
 def test_the_fold_refuses_an_event_out_of_place(cause):
-    *before, last = REFUSED[cause]
-    state = folded(before)
+    state, (*before, last) = begin(), REFUSED[cause]
+    for event in before:
+        fold.apply(state, event, 0)
     with pytest.raises(Corrupt, match=cause):
         fold.apply(state, last, 0)
 
 
-def test_every_event_has_a_signer_and_a_rule():
-    assert SIGNERS.keys() == fold._RULES.keys()
+def test_every_event_has_a_rule():
+    declared = {kind for kind in vars(events).values() if isinstance(kind, type) and issubclass(kind, Event)}
+    assert {kind for kind in declared if not kind.__subclasses__()} == fold.RULES.keys()

@@ -56,6 +56,7 @@ class Weather:
 
 
 class FaultyStore:
+    path = None
     poll_ms, settle_ms = MemoryStore.poll_ms, MemoryStore.settle_ms
 
     def __init__(self, inner, scheduler, weather, rng, on_due):
@@ -67,6 +68,9 @@ class FaultyStore:
         self._lagging = deque()  # when an entry of the index changed, its key, and what it was before
         self._unseen_heads = {}  # by run: until when, and the head that readers get meanwhile
         self._unseen_records = {}  # by run: until when, and the record's number
+
+    def tenants(self):
+        return None
 
     def create(self, head, record):
         return self._write(head.key, self._transact, head.key, record, self._inner.create, head, record)

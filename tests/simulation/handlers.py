@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from tickseal import Context, Pending, Permanent, Registry, RetryAfter
-from tickseal.engine.execution.call import TIMED_OUT, call, failure
+from tickseal.engine.execution.call import call
+from tickseal.engine.execution.protocol import TIMED_OUT, failure
 
 # By name: the tier, and whether it is idempotent.
 HANDLERS = {

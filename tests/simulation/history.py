@@ -5,15 +5,16 @@ import random
 from dataclasses import replace
 
 from simulation import promises
-from simulation.courier import ActorBackground
+from simulation.background import ActorBackground
 from simulation.faults import DELAY_MS_MAX, FaultyStore, Weather
 from simulation.handlers import REGISTRY, WRONG_REGISTRIES
 from simulation.people import Chat, People
 from simulation.programs import APPROVERS, PROJECTS, SETTINGS, VAULT, project
 from simulation.scheduler import MINUTE_MS, START_MS, Scheduler, SkewedClock, require
 from simulation.seen import TENANT, Seen
-from simulation.shortcuts import replaced, shortcuts
+from simulation.shortcuts import shortcuts
 from simulation.ticks import Queue, Workers
+from support.paging import eager_paging
 from tickseal import Engine
 from tickseal.journal import chain
 from tickseal.journal.wakeups import HORIZON_MS
@@ -48,8 +49,8 @@ class History:
         clock = SkewedClock(self.scheduler, self.weather.skew_ms())
         parts = self._faulty, VAULT, self.registry, SETTINGS, clock, executor
         engine, chat = Engine(*parts, is_local=False, waker=self._ticks.waker), Chat(self)
-        engine._gateway.channels.get = lambda tool: chat
-        engine._machinery = replace(engine._machinery, courier=ActorBackground(self.scheduler))
+        engine._session.gateway.channels.get = lambda tool: chat
+        engine._ticker.runtime = replace(engine._ticker.runtime, background=ActorBackground(self.scheduler))
         return engine
 
     def next_due_at(self):
@@ -59,7 +60,7 @@ class History:
     def play(self):
         """Raises `Broken` if a promise does not hold."""
         snapshot_bytes = self.rng.choice([1, 1500, chain.TAIL_BYTES_MIN])
-        with shortcuts(self.rng), replaced(chain, "TAIL_BYTES_MIN", snapshot_bytes):
+        with shortcuts(self.rng), eager_paging(snapshot_bytes):
             try:
                 self._plan()
                 self._finish()

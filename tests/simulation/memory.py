@@ -9,6 +9,7 @@ PAGE_RECORDS = 6  # few, so that other writers get in between the pages of one r
 
 
 class MemoryStore:
+    path = None
     poll_ms = 1000
     settle_ms = 1000
 
@@ -24,6 +25,9 @@ class MemoryStore:
         vars(other).update({name: dict(table) for name, table in vars(self).items()})
         other.logs = {key: dict(log) for key, log in self.logs.items()}
         return other
+
+    def tenants(self):
+        return None
 
     def create(self, head, record):
         if head.key not in self.logs:

@@ -127,7 +127,8 @@ class People:
         engine = self._engine
         self._history.weather.counts["publish"] += 1
         for sealed in self._history.project.seconds:
-            self._act(Act("publish", sealed.name), publish, engine._ledger, engine.tenant, sealed, "", "ci")
+            ledger = engine._session.ledger
+            self._act(Act("publish", sealed.name), publish, ledger, engine.tenant, sealed, "", "ci")
 
     def _act(self, act, operation, *arguments):
         """An act stays in doubt unless its answer comes."""

@@ -14,6 +14,7 @@ from simulation.shortcuts import replaced
 from tickseal import Engine
 from tickseal.base.clock import ManualClock
 from tickseal.journal.keys import ROLES, Keyring
+from tickseal.operations.definitions import sealed_text
 from tickseal.settings import Settings
 
 PROJECTS = 1000
@@ -61,7 +62,7 @@ def project(number):
         second = _second_version(first)
         definitions |= {(first["name"], 1): first, (first["name"], 2): second}
         engine.publish_text(json.dumps(first))
-        seconds.append(engine._seal(json.dumps(second), "<program>"))
+        seconds.append(sealed_text(engine._session, json.dumps(second), "<program>"))
     return Project(definitions, store, seconds)
 
 

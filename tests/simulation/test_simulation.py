@@ -5,9 +5,7 @@ import subprocess
 import sys
 from collections import Counter
 
-import pytest
-
-from mutations import PACKAGE, ROOT, SIMULATED
+from mutations import PACKAGE, ROOT
 from simulation.faults import RATES_MAX
 from simulation.history import History
 from simulation.scheduler import Broken
@@ -42,9 +40,3 @@ def test_a_seed_gives_one_history_in_any_process():
         return subprocess.check_output([sys.executable, "-c", script], env=environment)
 
     assert logs("1") == logs("2")
-
-
-@pytest.mark.parametrize("guard", SIMULATED)
-def test_each_guard_that_the_proof_removes_occurs_once(guard):
-    for file, old, _ in SIMULATED[guard]:
-        assert (PACKAGE / file).read_text().count(old) == 1

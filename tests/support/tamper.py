@@ -75,8 +75,14 @@ def vote(world, run_id, step):
         "request": asked["request"]["id"],
         "input_hash": asked["input"]["hash"],
     }
-    verdict = {"verdict": "approved", "approver": "lead", "quorum": 1, "comment": ""}
-    return {"type": "voted", "step": step, "binding": binding, **verdict}
+    verdict = {
+        "verdict": "approved",
+        "approver": "lead",
+        "identity": "local:lead",
+        "quorum": 1,
+        "comment": "",
+    }
+    return {"type": "voted", "step": step, "binding": binding, "shown": asked["input"], **verdict}
 
 
 def before_each_write(world, monkeypatch, hook):
@@ -85,7 +91,7 @@ def before_each_write(world, monkeypatch, hook):
 
     def hooked(store, key, record, *rest):
         if record:
-            hook(json.loads(record.body)["events"])
+            hook(json.loads(record.body).get("events", []))
         return write(store, key, record, *rest)
 
     monkeypatch.setattr(type(world.store), "write", hooked)

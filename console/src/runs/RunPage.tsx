@@ -6,7 +6,7 @@ import { Canvas } from "../canvas/Canvas";
 import { graphOfSealed } from "../canvas/graph";
 import { useLayout } from "../canvas/useLayout";
 import { visible } from "../json";
-import { type Effect, hasEnded, type Verification, type WorkflowRun } from "../models";
+import { type Effect, type Explanation, hasEnded, type Verification, type WorkflowRun } from "../models";
 import { count, Digest, Facts, Pager, Progress, RunLink, StatePill, Time } from "../parts";
 import { useGet } from "../requests";
 import { Empty, ErrorBox, Json, StateIcon } from "../ui";
@@ -19,8 +19,6 @@ import { StepPanel } from "./StepPanel";
 import { Timeline } from "./Timeline";
 
 const LIVE_POLL_MS = 1000;
-const UNTIL = /(?<=^Step \S+ waits[a-z ]* until )(\d{4}-\S+Z)/; // the engine's own words, before any of a handler's
-const COMMAND = /(?<=: )(tickseal (?!.*: tickseal ).*)$/; // the last, as a step's input may hold such words too
 const EFFECTS_PER_PAGE = 20;
 const TABS = ["Timeline", "Steps", "Details"];
 
@@ -101,17 +99,24 @@ function Chain({ id }: { id: string }) {
   );
 }
 
+function Sentence({ statement, until, how, command }: Explanation) {
+  const text = visible([statement, how].filter(Boolean).join(" "));
+  const at = until ? text.indexOf(until) : -1; // the first is the engine's own, as a handler's words come later
+  return (
+    <p>
+      {until && at >= 0 ? <>{text.slice(0, at)}<Time at={until} />{text.slice(at + until.length)}</> : text}
+      {command && <>: <code>tickseal {visible(command)}</code></>}
+    </p>
+  );
+}
+
 function Why({ run }: { run: WorkflowRun }) {
-  if (!run.why.length) return null;
+  if (!run.explanations.length) return null;
   return (
     <div className="run-why" style={{ color: `var(--state-${run.state})` }}>
       <StateIcon state={run.state} />
       <div>
-        {run.why.map((sentence) => {
-          const [prose, command] = visible(sentence).split(COMMAND);
-          const pieces = prose.split(UNTIL).map((piece, index) => (index % 2 ? <Time key={index} at={piece} /> : piece));
-          return <p key={sentence}>{pieces}{command && <code>{command}</code>}</p>;
-        })}
+        {run.explanations.map((explanation, index) => <Sentence key={index} {...explanation} />)}
       </div>
       {run.waiting_for.some(({ reason }) => reason === "approval") && <a className="btn btn-primary" href={path`#/approvals?run=${run.run_id}`}>Review request</a>}
       {run.redriven_as && <a className="btn" href={path`#/runs/${run.redriven_as}`}>Open the new run</a>}

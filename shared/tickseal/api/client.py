@@ -1,4 +1,4 @@
-"""The Python API of a deployed stack. Its methods are made from the table, so they are the engine's."""
+"""The Python API of a deployed stack: each operation as a request to its route."""
 
 import copy
 import inspect
@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from functools import cache, wraps
 from io import BytesIO
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar
 from urllib.parse import quote, urlencode
 
 from pydantic import TypeAdapter
@@ -22,9 +22,9 @@ from tickseal.base.values import Json, canonical, checked
 from tickseal.catalog.names import NAME_RULE, is_name, split_workflow
 from tickseal.engine.scheduling.options import Observer
 from tickseal.errors import InvalidInput, NotFound, Unavailable
-from tickseal.operations.base import check_limit
-from tickseal.operations.engine import Engine
 from tickseal.operations.models import WorkflowRun
+from tickseal.operations.paging import check_limit
+from tickseal.operations.protocol import Operations
 
 # Beside GETs and whatever has an `id`, the requests that do no harm when they land twice.
 _REPEATABLE = {
@@ -39,32 +39,118 @@ _REPEATABLE = {
 _SECRET = {"set_chat_credential", "set_secret"}
 CHANGES_PER_PAGE_MAX = 25  # each takes several writes, and a request has 30 s
 
-if TYPE_CHECKING:
-    _Methods = Engine
-else:
-    _Methods = object
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-class Client(_Methods):
+def _remote(declared: Callable[Concatenate[Operations, P], T]) -> Callable[Concatenate["Client", P], T]:
+    """The method that sends this operation to its route."""
+    [operation] = (each for each in OPERATIONS if each.call is declared)
+
+    @wraps(declared, updated=())
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        bound = inspect.signature(declared).bind(self, *args, **kwargs)
+        bound.apply_defaults()
+        _self, *arguments = bound.arguments.items()
+        result: T = self._perform(operation, dict(arguments))
+        return result
+
+    return method
+
+
+def _refused(name: str) -> Callable[..., NoReturn]:
+    def method(*_: object, **__: object) -> NoReturn:
+        raise InvalidInput(
+            f"The API does not offer {name}. Do it on the store itself, with --store or Engine."
+        )
+
+    return method
+
+
+class Client(Operations):
     """`Engine`'s methods, results and errors, over HTTP. Those that need the store itself are refused."""
 
     def __init__(
         self, url: str, *, tenant: str = "default", caller: str | None = None, clock: Clock | None = None
     ) -> None:
         """`caller` is the ARN to act as in a sandbox. A deployed stack goes by the signature."""
-        self.tenant = _tenant(tenant)
-        self.actor = "your credentials"
+        self._tenant = _tenant(tenant)
         self._clock = clock or SystemClock()
         self._transport = Transport(url, caller, self._clock)
 
-    publish, validate, set_layout = Engine.publish, Engine.validate, Engine.set_layout
+    @property
+    def tenant(self) -> str:
+        return self._tenant
+
+    @property
+    def actor(self) -> str:
+        return "your credentials"
+
+    validate_text = _remote(Operations.validate_text)
+    check_text = _remote(Operations.check_text)
+    publish_text = _remote(Operations.publish_text)
+    workflows = _remote(Operations.workflows)
+    versions = _remote(Operations.versions)
+    draft = _remote(Operations.draft)
+    save_draft = _remote(Operations.save_draft)
+    layout = _remote(Operations.layout)
+    set_layout_text = _remote(Operations.set_layout_text)
+    catalog = _remote(Operations.catalog)
+    schema = _remote(Operations.schema)
+    program = _remote(Operations.program)
+    program_text = _remote(Operations.program_text)
+    diff = _remote(Operations.diff)
+    diff_text = _remote(Operations.diff_text)
+    start = _remote(Operations.start)
+    status = _remote(Operations.status)
+    runs = _remote(Operations.runs)
+    history = _remote(Operations.history)
+    step = _remote(Operations.step)
+    attempts = _remote(Operations.attempts)
+    signal = _remote(Operations.signal)
+    cancel = _remote(Operations.cancel)
+    dead_letters = _remote(Operations.dead_letters)
+    resolve = _remote(Operations.resolve)
+    dismiss = _remote(Operations.dismiss)
+    redrive = _remote(Operations.redrive)
+    plan_redrive = _remote(Operations.plan_redrive)
+    redrive_all = _remote(Operations.redrive_all)
+    cancel_all = _remote(Operations.cancel_all)
+    approvals = _remote(Operations.approvals)
+    approve = _remote(Operations.approve)
+    reject = _remote(Operations.reject)
+    approve_many = _remote(Operations.approve_many)
+    reject_many = _remote(Operations.reject_many)
+    set_chat_credential = _remote(Operations.set_chat_credential)
+    audit_export = _remote(Operations.audit_export)
+    audit_verify = _remote(Operations.audit_verify)
+    audit_show = _remote(Operations.audit_show)
+    disable = _remote(Operations.disable)
+    enable = _remote(Operations.enable)
+    check_deploy = _remote(Operations.check_deploy)
+    set_secret = _remote(Operations.set_secret)
+    public_keys = _remote(Operations.public_keys)
+    rotate_publisher_key = _remote(Operations.rotate_publisher_key)
+    rotate_operator_key = _remote(Operations.rotate_operator_key)
+    rotate_gateway_key = _remote(Operations.rotate_gateway_key)
+
+    run_workflow_tick = _refused("run_workflow_tick")
+    work = _refused("work")
+    tick_for = _refused("tick_for")
+    send_coming_wakeups = _refused("send_coming_wakeups")
+    hook = _refused("hook")
+    callback = _refused("callback")
+    receive_for_gateway = _refused("receive_for_gateway")
+    forget_policy = _refused("forget_policy")
+    create_keys = _refused("create_keys")
+    rotate_key = _refused("rotate_key")
 
     def acting(self, *, actor: str | None = None, tenant: str | None = None) -> Self:
         """The same client for another tenant."""
         if actor not in (None, self.actor):
             raise InvalidInput("A stack takes the actor from your credentials. Use that person's instead.")
         other = copy.copy(self)
-        other.tenant = self.tenant if tenant is None else _tenant(tenant)
+        other._tenant = self.tenant if tenant is None else _tenant(tenant)
         return other
 
     def drive(
@@ -75,12 +161,6 @@ class Client(_Methods):
 
     def close(self) -> None:
         self._transport.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _perform(self, operation: Operation, arguments: dict[str, Json]) -> Any:
         if "limit" in arguments:
@@ -97,7 +177,7 @@ class Client(_Methods):
             ) from None
 
     def _pages(self, operation: Operation, arguments: dict[str, Json]) -> Any:
-        """As many pages as the limit takes, as one. A status is as old as its first."""
+        """Fetch as many pages as the limit takes, and join them. A status is as old as its first page."""
         left, whole = arguments["limit"], None
         check_limit(left)
         size_max = page_size_max(arguments) if operation.method == "GET" else CHANGES_PER_PAGE_MAX
@@ -176,30 +256,3 @@ def _segment(name: str, value: object) -> str:
 @cache
 def _reader(operation: Operation) -> TypeAdapter[Any]:
     return TypeAdapter(operation.result)
-
-
-def _remote(operation: Operation) -> Callable[..., Any]:
-    @wraps(operation.call)
-    def method(self: Client, *args: Any, **kwargs: Any) -> Any:
-        bound = inspect.signature(operation.call).bind(self, *args, **kwargs)
-        bound.apply_defaults()
-        _self, *arguments = bound.arguments.items()
-        return self._perform(operation, dict(arguments))
-
-    return method
-
-
-def _refused(name: str) -> Callable[..., Any]:
-    def method(*_: Any, **__: Any) -> Any:
-        raise InvalidInput(
-            f"The API does not offer {name}. Do it on the store itself, with --store or Engine."
-        )
-
-    return method
-
-
-for _operation in OPERATIONS:
-    setattr(Client, _operation.name, _remote(_operation))
-for _name, _ in inspect.getmembers(Engine, inspect.isfunction):
-    if not _name.startswith("_") and _name not in vars(Client):
-        setattr(Client, _name, _refused(_name))

@@ -5,13 +5,12 @@ from contextlib import suppress
 from itertools import groupby
 
 from tickseal.base.clock import Clock
+from tickseal.base.values import Json
 from tickseal.engine.scheduling.options import Observer
 from tickseal.errors import NotFound
-from tickseal.operations.engine import Engine
 from tickseal.operations.models import WorkflowRun
-from tickseal.operations.ticks import SHORT_WAIT_MS
-from tickseal.run.events import Event, run_named
-from tickseal.run.rules import undo
+from tickseal.operations.protocol import Operations
+from tickseal.run.messages import run_named
 from tickseal.run.tables import RUN_ENDS
 from tickseal.store.port import RunKey
 
@@ -21,7 +20,7 @@ DELIVERY_MS_MAX = 5_000  # a request is listed only once the gateway has its mes
 
 
 def follow(
-    client: Engine, clock: Clock, run_id: str, observe: Observer | None, should_stop: Callable[[], bool]
+    client: Operations, clock: Clock, run_id: str, observe: Observer | None, should_stop: Callable[[], bool]
 ) -> None:
     watch, quiet_ms = _Watch(client, run_id, observe), 0
     while not should_stop():
@@ -29,7 +28,7 @@ def follow(
             quiet_ms = 0
         if watch.has_ended:
             return
-        if watch.rests(clock.now_ms(), is_patient=quiet_ms < DELIVERY_MS_MAX):
+        if watch.rests(is_patient=quiet_ms < DELIVERY_MS_MAX):
             if not has_news:
                 return
             continue  # the runs were read one after another, and one may have woken another meanwhile
@@ -41,10 +40,9 @@ def follow(
 class _Watch:
     """What has been seen of one run, and of the children that it waits for."""
 
-    def __init__(self, client: Engine, run_id: str, observe: Observer | None) -> None:
+    def __init__(self, client: Operations, run_id: str, observe: Observer | None) -> None:
         self._client, self._run_id, self._observe = client, run_id, observe
         self._status: WorkflowRun | None = None  # until the run exists
-        self._latest: dict[str, Event] = {}  # by step, of those that run or wait
         self._children: dict[str, _Watch] = {}  # by step
         self._next_seq = self._undelivered = 0
 
@@ -55,7 +53,7 @@ class _Watch:
     def read(self) -> bool:
         """Whether there was anything new."""
         client, first = self._client, self._next_seq
-        # First, so that the history holds all that led to it.
+        # The status is read first, so that the history holds all that led to it.
         self._status = client.status(self._run_id, limit=1)
         for seq, entries in groupby(client.history(self._run_id, str(first)).items, lambda entry: entry.seq):
             events = [
@@ -73,49 +71,25 @@ class _Watch:
                 has_news |= child.read()
         return has_news
 
-    def rests(self, now: int, *, is_patient: bool) -> bool:
-        """A child that has ended does not, as it is about to move its parent."""
+    def rests(self, *, is_patient: bool) -> bool:
+        """Whether the run and its children are all at rest.
+
+        A child that has ended is about to move its parent.
+        """
         if self._status is None or self.has_ended:
             return False
-        return _is_set_aside(self._status) or (
-            _waits(self._status, self._latest, now)
+        return (
+            self._status.at_rest
             and not (self._undelivered and is_patient)
-            and all(child.rests(now, is_patient=is_patient) for child in self._children.values())
+            and all(child.rests(is_patient=is_patient) for child in self._children.values())
         )
 
-    def _note(self, event: Event) -> None:
+    def _note(self, event: dict[str, Json]) -> None:
         kind = event["type"]
         self._undelivered += (kind == "message_sent") - (kind == "message_delivered")
         if kind == "message_sent" and event["news"] == "call":
             self._children[event["step"]] = _Watch(self._client, run_named(event["to"]), self._observe)
-        elif kind in ("step_leased", "step_waiting"):
-            self._latest[event["step"]] = event
-        elif kind.startswith("step_"):
-            self._latest.pop(event["step"], None)
+        elif kind.startswith("step_") and kind != "step_waiting":
             child = self._children.pop(event["step"], None)
             if child and child._status:  # one that has been shown is shown to its end
                 child.read()
-
-
-def _is_set_aside(status: WorkflowRun) -> bool:
-    return any(sentence.startswith("It is set aside") for sentence in status.why)
-
-
-def _waits(status: WorkflowRun, latest: dict[str, Event], now: int) -> bool:
-    """Whether nothing will happen soon without help from outside."""
-    reasons = {wait.reason for wait in status.waiting_for}
-    if "checking" in reasons:  # the redrive at its top is about to answer
-        return False
-    outlasts_cancel = any(
-        wait.reason in ("outcome_unknown", "child") or undo.SUFFIX in wait.step for wait in status.waiting_for
-    )
-    if not (reasons if status.state == "waiting" else status.state == "cancelling" and outlasts_cancel):
-        return False
-    for event in latest.values():
-        if event["type"] == "step_leased":
-            return False
-        if event["type"] == "step_waiting" and event["until"] is not None and "blocked" not in reasons:
-            patience_ms = SHORT_WAIT_MS if event["reason"] in ("timer", "retry") else 0
-            if event["until"] <= now + patience_ms:
-                return False
-    return True

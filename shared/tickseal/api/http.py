@@ -3,7 +3,6 @@
 The server says who is calling. One that browsers can reach must also check the request's origin.
 """
 
-import json
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -15,9 +14,10 @@ from tickseal.api.replies import FAILED, Response, error_reply, result_reply, wr
 from tickseal.api.routes import OWN_ROUTES, ROUTES, Api
 from tickseal.api.table import BODY_BYTES_MAX, PREFIX, Function, Operation, page_size_max
 from tickseal.api.transfers import QUERY_NAME, Shelf, Transfers
-from tickseal.base.values import VALUE_DEPTH_MAX, Json, checked, parse_json
+from tickseal.base import strict_json
+from tickseal.base.values import Json, checked, parse_json, too_deep
 from tickseal.errors import Forbidden, InvalidInput, NotFound, TicksealError
-from tickseal.operations.engine import Engine
+from tickseal.operations.protocol import Operations
 from tickseal.program.problems import validated
 from tickseal.program.source import Source
 
@@ -42,7 +42,7 @@ class Request(NamedTuple):
 
 
 def handle(
-    engine: Engine, function: Function | None, request: Request, shelf: Shelf | None = None
+    engine: Operations, function: Function | None, request: Request, shelf: Shelf | None = None
 ) -> Response:
     """Serve one function's operations or, with None, all. Large bodies go by the shelf. Never raises."""
     try:
@@ -57,15 +57,15 @@ def handle(
     return response._replace(body=b"") if request.method == "HEAD" else response
 
 
-def perform(engine: Engine | Api, operation: Operation, given: dict[str, Json]) -> object:
+def perform(engine: Operations | Api, operation: Operation, given: dict[str, Json]) -> object:
     """Call an operation with arguments that came from outside as JSON."""
     arguments = vars(validated(operation.arguments, Source(_REQUEST, given)))
     if "limit" in arguments:
         arguments["limit"] = min(arguments["limit"], page_size_max(arguments))
-    return getattr(engine, operation.name)(**arguments)  # by name, as a client has methods of its own
+    return getattr(engine, operation.name)(**arguments)  # by name, as `Operations` only declares it
 
 
-def _answer(engine: Engine, function: Function | None, request: Request, shelf: Shelf | None) -> Response:
+def _answer(engine: Operations, function: Function | None, request: Request, shelf: Shelf | None) -> Response:
     if not request.actor:
         raise Forbidden("The request carries no identity. Send it with your credentials.")
     routes: dict[str, tuple[Operation, dict[str, str]]] = {
@@ -134,11 +134,11 @@ def _members(body: bytes) -> dict[str, Json]:
     if len(body) > BODY_BYTES_MAX:
         raise InvalidInput(f"{what} is over the limit of {BODY_BYTES_MAX // 2**20} MiB. Send less.")
     try:
-        members = json.loads(body or b"{}", object_pairs_hook=_once_each)
-    except RecursionError:
-        raise InvalidInput(
-            f"{what} is nested deeper than the limit of {VALUE_DEPTH_MAX}. Flatten it."
-        ) from None
+        members = strict_json.read(body or b"{}")
+    except strict_json.TooDeep:
+        raise too_deep(what) from None
+    except strict_json.RepeatedKey as repeated:
+        raise _given_twice(repeated) from None
     except ValueError as fault:
         raise InvalidInput(f"{what} is not JSON: {fault}. {_WRITE_IT}") from None
     if not isinstance(members, dict):
@@ -165,9 +165,11 @@ def _from_url(operation: Operation, name: str, text: str) -> Json:
 
 
 def _once_each(pairs: Iterable[tuple[str, Json]]) -> dict[str, Json]:
-    given: dict[str, Json] = {}
-    for name, value in pairs:
-        if name in given:
-            raise InvalidInput(f"The key {name!r:.70} is given twice. Remove the repeated one.")
-        given[name] = value
-    return given
+    try:
+        return strict_json.map_of(list(pairs))
+    except strict_json.RepeatedKey as repeated:
+        raise _given_twice(repeated) from None
+
+
+def _given_twice(repeated: strict_json.RepeatedKey) -> InvalidInput:
+    return InvalidInput(f"The key {repeated.key!r:.70} is given twice. Remove the repeated one.")

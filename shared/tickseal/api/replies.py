@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from tickseal import errors
+from tickseal.base.advice import command_of, with_command
 from tickseal.base.values import Json
 from tickseal.operations.models import Model
 
@@ -37,6 +38,7 @@ class Response(NamedTuple):
 class Error(Model):
     kind: str
     message: str
+    command: str | None = None  # the one that the message ends with, after `tickseal`
     problems: list[errors.Problem] = []  # for the kind invalid_file
 
 
@@ -55,7 +57,8 @@ def error_reply(error: errors.TicksealError) -> Response:
     status, kind = next(row for family, row in ERRORS.items() if isinstance(error, family))
     if isinstance(error, errors.InvalidFile):
         return refusal(status, kind, str(error), problems=[asdict(problem) for problem in error.problems])
-    return refusal(status, kind, str(error))
+    command = command_of(error.message)
+    return refusal(status, kind, str(error), **({"command": command} if command else {}))
 
 
 def error_of(body: bytes) -> errors.TicksealError | None:
@@ -67,7 +70,7 @@ def error_of(body: bytes) -> errors.TicksealError | None:
     if error.problems:
         return errors.InvalidFile(error.problems)
     families = {kind: family for family, (_, kind) in ERRORS.items() if family is not errors.InvalidFile}
-    return families.get(error.kind, errors.TicksealError)(error.message)
+    return families.get(error.kind, errors.TicksealError)(with_command(error.message, error.command))
 
 
 def refusal(status: int, kind: str, message: str, **details: Json) -> Response:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, create_model
 
-from tickseal.operations.engine import Engine
+from tickseal.operations.protocol import Operations
 from tickseal.program.problems import Strict
 
 Function = Literal["publish", "approval", "runs"]
@@ -33,7 +33,7 @@ _Version = Annotated[int | None, Field(ge=1, lt=2**53)]
 
 @dataclass(frozen=True)
 class Operation:
-    call: Callable[..., Any]  # a method of Engine
+    call: Callable[..., Any]  # a method of Operations
     method: Literal["GET", "POST", "PUT"]
     path: str  # below PREFIX. Arguments that it does not name are a GET's query, or else a JSON object.
     function: Function
@@ -85,51 +85,51 @@ def _field(parameter: inspect.Parameter) -> tuple[Any, Any]:
 
 
 OPERATIONS = (
-    Operation(Engine.publish_text, "POST", "workflows", "publish"),
-    Operation(Engine.validate_text, "POST", "workflows/validate", "publish"),
-    Operation(Engine.check_text, "POST", "workflows/check", "publish"),
-    Operation(Engine.program_text, "POST", "workflows/program", "publish"),
-    Operation(Engine.program, "GET", "workflows/{workflow}/program", "publish"),
-    Operation(Engine.diff_text, "POST", "workflows/diff", "publish"),
-    Operation(Engine.catalog, "GET", "workflows/catalog", "publish"),
-    Operation(Engine.schema, "GET", "workflows/schema", "publish"),
-    Operation(Engine.diff, "GET", "workflows/{workflow}/diff", "publish"),
-    Operation(Engine.workflows, "GET", "workflows", "publish"),
-    Operation(Engine.disable, "POST", "workflows/{workflow}/disable", "publish"),
-    Operation(Engine.enable, "POST", "workflows/{workflow}/enable", "publish"),
-    Operation(Engine.check_deploy, "POST", "deployment/check", "publish"),
-    Operation(Engine.versions, "GET", "workflows/{workflow}/versions", "publish"),
-    Operation(Engine.draft, "GET", "workflows/{workflow}/draft", "publish"),
-    Operation(Engine.save_draft, "PUT", "workflows/{workflow}/draft", "publish"),
-    Operation(Engine.layout, "GET", "workflows/{workflow}/layout", "publish"),
-    Operation(Engine.set_layout_text, "PUT", "workflows/{workflow}/layout", "publish"),
-    Operation(Engine.set_secret, "POST", "secrets", "publish"),
-    Operation(Engine.approvals, "GET", "approvals", "approval"),
-    Operation(Engine.approve, "POST", "approvals/{run_id}/{step}/approve", "approval"),
-    Operation(Engine.reject, "POST", "approvals/{run_id}/{step}/reject", "approval"),
-    Operation(Engine.approve_many, "POST", "approvals/{run_id}/approve", "approval"),
-    Operation(Engine.reject_many, "POST", "approvals/{run_id}/reject", "approval"),
-    Operation(Engine.set_chat_credential, "POST", "chat-credentials", "approval"),
-    Operation(Engine.audit_show, "GET", "runs/{run_id}/steps/{step}/approvals", "runs"),
-    Operation(Engine.start, "POST", "runs", "runs"),
-    Operation(Engine.runs, "GET", "runs", "runs"),
-    Operation(Engine.status, "GET", "runs/{run_id}", "runs"),
-    Operation(Engine.history, "GET", "runs/{run_id}/history", "runs"),
-    Operation(Engine.step, "GET", "runs/{run_id}/steps/{step}", "runs"),
-    Operation(Engine.attempts, "GET", "runs/{run_id}/steps/{step}/attempts", "runs"),
-    Operation(Engine.resolve, "POST", "runs/{run_id}/steps/{step}/resolve", "runs"),
-    Operation(Engine.signal, "POST", "runs/{run_id}/signals/{name}", "runs"),
-    Operation(Engine.cancel, "POST", "runs/{run_id}/cancel", "runs"),
-    Operation(Engine.redrive, "POST", "runs/{run_id}/redrive", "runs"),
-    Operation(Engine.plan_redrive, "GET", "runs/{run_id}/redrive", "runs"),
-    Operation(Engine.redrive_all, "POST", "bulk/redrive", "runs"),
-    Operation(Engine.cancel_all, "POST", "bulk/cancel", "runs"),
-    Operation(Engine.dismiss, "POST", "runs/{run_id}/dismiss", "runs"),
-    Operation(Engine.audit_export, "GET", "runs/{run_id}/audit", "runs"),
-    Operation(Engine.audit_verify, "POST", "runs/{run_id}/audit/verify", "runs"),
-    Operation(Engine.dead_letters, "GET", "dead-letters", "runs"),
-    Operation(Engine.public_keys, "GET", "keys", "runs"),
-    Operation(Engine.rotate_publisher_key, "POST", "keys/publisher", "publish"),
-    Operation(Engine.rotate_operator_key, "POST", "keys/operator", "runs"),
-    Operation(Engine.rotate_gateway_key, "POST", "keys/gateway", "approval"),
+    Operation(Operations.publish_text, "POST", "workflows", "publish"),
+    Operation(Operations.validate_text, "POST", "workflows/validate", "publish"),
+    Operation(Operations.check_text, "POST", "workflows/check", "publish"),
+    Operation(Operations.program_text, "POST", "workflows/program", "publish"),
+    Operation(Operations.program, "GET", "workflows/{workflow}/program", "publish"),
+    Operation(Operations.diff_text, "POST", "workflows/diff", "publish"),
+    Operation(Operations.catalog, "GET", "workflows/catalog", "publish"),
+    Operation(Operations.schema, "GET", "workflows/schema", "publish"),
+    Operation(Operations.diff, "GET", "workflows/{workflow}/diff", "publish"),
+    Operation(Operations.workflows, "GET", "workflows", "publish"),
+    Operation(Operations.disable, "POST", "workflows/{workflow}/disable", "publish"),
+    Operation(Operations.enable, "POST", "workflows/{workflow}/enable", "publish"),
+    Operation(Operations.check_deploy, "POST", "deployment/check", "publish"),
+    Operation(Operations.versions, "GET", "workflows/{workflow}/versions", "publish"),
+    Operation(Operations.draft, "GET", "workflows/{workflow}/draft", "publish"),
+    Operation(Operations.save_draft, "PUT", "workflows/{workflow}/draft", "publish"),
+    Operation(Operations.layout, "GET", "workflows/{workflow}/layout", "publish"),
+    Operation(Operations.set_layout_text, "PUT", "workflows/{workflow}/layout", "publish"),
+    Operation(Operations.set_secret, "POST", "secrets", "publish"),
+    Operation(Operations.approvals, "GET", "approvals", "approval"),
+    Operation(Operations.approve, "POST", "approvals/{run_id}/{step}/approve", "approval"),
+    Operation(Operations.reject, "POST", "approvals/{run_id}/{step}/reject", "approval"),
+    Operation(Operations.approve_many, "POST", "approvals/{run_id}/approve", "approval"),
+    Operation(Operations.reject_many, "POST", "approvals/{run_id}/reject", "approval"),
+    Operation(Operations.set_chat_credential, "POST", "chat-credentials", "approval"),
+    Operation(Operations.audit_show, "GET", "runs/{run_id}/steps/{step}/approvals", "runs"),
+    Operation(Operations.start, "POST", "runs", "runs"),
+    Operation(Operations.runs, "GET", "runs", "runs"),
+    Operation(Operations.status, "GET", "runs/{run_id}", "runs"),
+    Operation(Operations.history, "GET", "runs/{run_id}/history", "runs"),
+    Operation(Operations.step, "GET", "runs/{run_id}/steps/{step}", "runs"),
+    Operation(Operations.attempts, "GET", "runs/{run_id}/steps/{step}/attempts", "runs"),
+    Operation(Operations.resolve, "POST", "runs/{run_id}/steps/{step}/resolve", "runs"),
+    Operation(Operations.signal, "POST", "runs/{run_id}/signals/{name}", "runs"),
+    Operation(Operations.cancel, "POST", "runs/{run_id}/cancel", "runs"),
+    Operation(Operations.redrive, "POST", "runs/{run_id}/redrive", "runs"),
+    Operation(Operations.plan_redrive, "GET", "runs/{run_id}/redrive", "runs"),
+    Operation(Operations.redrive_all, "POST", "bulk/redrive", "runs"),
+    Operation(Operations.cancel_all, "POST", "bulk/cancel", "runs"),
+    Operation(Operations.dismiss, "POST", "runs/{run_id}/dismiss", "runs"),
+    Operation(Operations.audit_export, "GET", "runs/{run_id}/audit", "runs"),
+    Operation(Operations.audit_verify, "POST", "runs/{run_id}/audit/verify", "runs"),
+    Operation(Operations.dead_letters, "GET", "dead-letters", "runs"),
+    Operation(Operations.public_keys, "GET", "keys", "runs"),
+    Operation(Operations.rotate_publisher_key, "POST", "keys/publisher", "publish"),
+    Operation(Operations.rotate_operator_key, "POST", "keys/operator", "runs"),
+    Operation(Operations.rotate_gateway_key, "POST", "keys/gateway", "approval"),
 )

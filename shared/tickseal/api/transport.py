@@ -8,41 +8,37 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import urllib3
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, SSLError
-from urllib3.util import Url, parse_url
-
 from tickseal.api.replies import JSON, error_of
 from tickseal.base.clock import Clock
 from tickseal.errors import Forbidden, InvalidInput, TicksealError, Unavailable
+from tickseal.net.client import Failed, Limits, NotSent, NotTrusted, Reply, Sockets, exchange
+from tickseal.net.urls import LOOPBACK, BadUrl, Url, parse
 
 CALLER_HEADER = "X-Tickseal-Sandbox-Caller"
 CALLER_VARIABLE = "TICKSEAL_SANDBOX_CALLER"
 ATTEMPTS_MAX = 4
 BACKOFF_MS = 200
 
-_TIMEOUT = urllib3.Timeout(connect=5, read=60)  # API Gateway itself gives up after 30 s
-_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+# API Gateway itself gives up after 30 s. An export from the bucket may be long, and take long.
+_LIMITS = Limits(total_s=3600, reply_bytes=2**40, silence_s=60)
 _REGION = re.compile(r".+\.execute-api\.([a-z0-9-]+)\.amazonaws\.com(\.cn)?")
 _CHECK_URL = "Check the URL in --api or TICKSEAL_API"
 _UNKNOWN = "The change may or may not have been made, so look before you try again."
 
-Reply = urllib3.BaseHTTPResponse
-
 
 class Transport:
     def __init__(self, url: str, caller: str | None, clock: Clock) -> None:
-        parsed = _safe_url(url)
-        if parsed.auth or parsed.query or parsed.fragment or "/v1/tenants" in (parsed.path or ""):
+        without_user = re.sub("//[^/]*@", "//", url)
+        parsed = _safe_url(without_user)
+        if without_user != url or re.search(r"[?#].|/v1/tenants", url):
             raise InvalidInput("The API's URL has more than its root. Remove any user, query or /v1/tenants.")
-        self.url = parsed.url.rstrip("/")
-        self._host = parsed.host or ""
+        self.url, self._host = str(parsed).rstrip("/"), parsed.host
         self._caller = (caller or os.environ.get(CALLER_VARIABLE, "")).strip()
         self._clock = clock
-        self._pool = urllib3.PoolManager(maxsize=8, retries=False, timeout=_TIMEOUT)
+        self._sockets = Sockets()
 
     def close(self) -> None:
-        self._pool.clear()
+        self._sockets.close()
 
     def call(self, method: str, target: str, body: bytes | None, *, is_repeatable: bool) -> bytes:
         """The result's bytes. Unless it `is_repeatable`, a request that may have landed is not sent again."""
@@ -72,16 +68,16 @@ class Transport:
     def _send(
         self, method: str, url: str, body: bytes | None, headers: Callable[[], dict[str, str]], repeats: bool
     ) -> Reply:
-        attempt = 0
+        address, attempt = _safe_url(url), 0
         while True:
             attempt += 1
             try:
-                reply = self._pool.request(method, url, body=body, headers=headers(), redirect=False)
-            except HTTPError as fault:
-                is_harmless = repeats or isinstance(fault, ConnectTimeoutError)  # also a refused connection
-                if attempt == ATTEMPTS_MAX or not is_harmless or isinstance(fault, SSLError):
+                reply = exchange(method, address, headers(), body, _LIMITS, sockets=self._sockets)
+            except Failed as fault:
+                is_harmless = repeats or isinstance(fault, NotSent)
+                if attempt == ATTEMPTS_MAX or not is_harmless or isinstance(fault, NotTrusted):
                     raise Unavailable(
-                        f"No reply from {parse_url(url).netloc}: {_cause(fault)}. "
+                        f"No reply from {address.authority}: {fault.cause}. "
                         + (f"{_CHECK_URL}, and the network." if is_harmless else _UNKNOWN)
                     ) from None
             else:
@@ -94,7 +90,7 @@ class Transport:
 
     def _headers(self, method: str, url: str, body: bytes | None) -> dict[str, str]:
         headers = {"Content-Type": JSON} if body else {}
-        if self._host not in _LOOPBACK:
+        if self._host not in LOOPBACK:
             return self._signed(method, url, body, headers)
         if not re.fullmatch(r"(arn:[ -~]+)?", self._caller):
             raise InvalidInput(
@@ -162,20 +158,11 @@ class Transport:
 
 def _safe_url(text: str) -> Url:
     try:
-        url = parse_url(text.strip())
-    except HTTPError:
-        url = Url()
-    if url.scheme not in ("http", "https") or not url.host:
+        url = parse(text)
+    except BadUrl:
         raise InvalidInput(
             f"{text!r:.200} is not a URL. Write it like https://HOST or http://127.0.0.1:PORT."
-        )
-    if url.scheme == "http" and url.host not in _LOOPBACK:
+        ) from None
+    if not url.is_private_in_transit:
         raise InvalidInput(f"Plain http to {url.host} would expose credentials and data. Use https.")
     return url
-
-
-def _cause(fault: BaseException) -> str:
-    """The innermost one, as urllib3's own text is mostly the names of its objects."""
-    while inner := fault.__cause__ or fault.__context__:
-        fault = inner
-    return str(getattr(fault, "strerror", None) or fault).rstrip(".")

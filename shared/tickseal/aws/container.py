@@ -11,7 +11,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from tickseal.aws.queue import sending_to
 from tickseal.aws.tick_time import LAMBDA_SECONDS, tick_ms
 from tickseal.base.values import Json
-from tickseal.engine.delivery.outbox import Receiver
+from tickseal.engine.delivery.to_gateway import RemoteGateway
 from tickseal.errors import InvalidInput
 from tickseal.operations.engine import Engine
 from tickseal.settings import SETTINGS_FILE, load_settings
@@ -31,7 +31,7 @@ def logged(handler: Handler) -> Handler:
     return wrapped
 
 
-def open_engine(*, with_handlers: bool, gateway: Receiver | None = None) -> Engine:
+def open_engine(*, with_handlers: bool, gateway: RemoteGateway | None = None) -> Engine:
     """A function that neither checks nor runs a step goes without the handlers, and starts sooner."""
     path = Path(variable("LAMBDA_TASK_ROOT"), SETTINGS_FILE)
     if not path.is_file():

@@ -15,10 +15,9 @@ from botocore.config import Config
 from tickseal.aws.container import Handler, logged
 from tickseal.aws.http_api import api_handler
 from tickseal.base.values import Json, encoded
-from tickseal.engine.delivery.outbox import Receiver
+from tickseal.engine.delivery.to_gateway import RemoteGateway
 from tickseal.errors import InvalidInput, Unavailable
 from tickseal.operations.engine import Engine
-from tickseal.run.events import Event
 from tickseal.store.aws import Service
 from tickseal.store.port import RunKey
 
@@ -29,12 +28,12 @@ ALIAS = "outbox"
 _PATIENT = Config(retries={"mode": "standard", "total_max_attempts": 1}, connect_timeout=2, read_timeout=35)
 
 
-def invoking(alias_arn: str) -> Receiver:
+def invoking(alias_arn: str) -> RemoteGateway:
     """The tick's end. It waits for the answer, as the run records the delivery afterwards."""
     service = Service("lambda", "the approval function")
     client = cache(lambda: boto3.client("lambda", config=_PATIENT))
 
-    def deliver(key: RunKey, messages: list[Event]) -> None:
+    def deliver(key: RunKey, messages: list[dict[str, Json]]) -> None:
         payload = encoded({"tenant": key.tenant, "run_id": key.run_id, "messages": messages})
         with service.explaining():
             reply = client().invoke(FunctionName=alias_arn, Payload=payload)

@@ -9,12 +9,11 @@ from tickseal.aws.container import Handler, logged, open_log
 from tickseal.aws.queue import wake_of
 from tickseal.aws.tick_time import tick_ms
 from tickseal.base.values import Json
-from tickseal.engine.scheduling.options import Outcome
+from tickseal.engine.scheduling.options import TickResult
 from tickseal.errors import Unavailable
 from tickseal.journal.wakeups import Wake
 from tickseal.operations.engine import Engine
 from tickseal.operations.ticks import report_of
-from tickseal.run.events import Event
 from tickseal.store.port import RunKey
 
 STEPS_MAX = 100_000
@@ -23,24 +22,24 @@ STEPS_MAX = 100_000
 def tick_handler(engine: Engine) -> Handler:
     log = open_log()
 
-    def log_events(key: RunKey, events: list[Event]) -> None:
+    def log_events(key: RunKey, events: list[dict[str, Json]]) -> None:
         """Names only. An event's other fields hold inputs, outputs and the text of errors."""
         for event in events:
             names = {name: event[name] for name in ("step", "outcome", "state") if event.get(name)}
             if event["type"] != "snapshot_taken":
                 log.info(event["type"], extra=key._asdict() | names)
 
-    def tick(wakes: list[Wake], context: LambdaContext) -> Outcome:
+    def tick(wakes: list[Wake], context: LambdaContext) -> TickResult:
         max_ms = tick_ms(context.get_remaining_time_in_millis())
-        outcome = engine.tick_for(wakes, STEPS_MAX, max_ms, log_events)
-        log.info("Ticked.", extra=report_of(outcome).model_dump())
+        result = engine.tick_for(wakes, STEPS_MAX, max_ms, log_events)
+        log.info("Ticked.", extra=report_of(result).model_dump())
         _count(
             context,
-            Steps=outcome.steps,
-            DeadLetters=len(outcome.dead_letters),
-            BlockedRuns=len(outcome.blocked),
+            Steps=result.steps,
+            DeadLetters=len(result.dead_letters),
+            BlockedRuns=len(result.blocked),
         )
-        return outcome
+        return result
 
     def answer_queue(records: list[dict[str, Any]], context: LambdaContext) -> Json:
         """One tick serves the whole batch. A message that it could not serve stays on the queue."""

@@ -9,11 +9,11 @@ import json
 import math
 import pickle
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeAlias
 
+from tickseal.base import strict_json
 from tickseal.base.typing_mistakes import fix_for_json
 from tickseal.errors import InvalidInput
 
@@ -71,7 +71,7 @@ def normalised(value: Json, what: str) -> Json:
     if _is_vast(value):
         raise _too_large(what, None)
     try:
-        return json.loads(checked(value, what), object_pairs_hook=_without_repeats)
+        return strict_json.read(checked(value, what))
     except ValueError as error:  # such as 1 beside "1"
         place = next((place for place, part in _parts(value) if _has_repeats(part)), ())
         raise InvalidInput(
@@ -89,8 +89,8 @@ def parse_json(text: str | bytes, what: str) -> Json:
     if len(text) > 2 * VALUE_BYTES_MAX:  # twice, to leave room for indentation
         raise _too_large(what, len(text))
     try:
-        value = json.loads(text, object_pairs_hook=_without_repeats)
-    except RecursionError:
+        value = strict_json.read(text)
+    except strict_json.TooDeep:
         raise too_deep(what) from None
     except UnicodeDecodeError:
         raise InvalidInput(f"{what} is not JSON, as it is not Unicode text. Save it as UTF-8.") from None
@@ -162,14 +162,6 @@ def _not_json(value: Json, what: str, error: Exception) -> InvalidInput:
 
 def _has_repeats(part: Json) -> bool:
     return isinstance(part, dict) and len(json.loads(encoded(dict.fromkeys(part)))) < len(part)
-
-
-def _without_repeats(pairs: list[tuple[str, Json]]) -> Json:
-    value = dict(pairs)
-    if len(value) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} is repeated")
-    return value
 
 
 def _is_vast(value: Json) -> bool:

@@ -7,21 +7,27 @@ order that means nothing, and one spelling of each thing that pydantic's release
 import hashlib
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 
 from tickseal.base.values import Json, canonical
+from tickseal.catalog.subschemas import (
+    CHOICES,
+    DEFINITIONS,
+    FROM_EARLIER_DRAFTS,
+    HOLD_NAMED_SCHEMAS,
+    HOLD_SCHEMAS,
+    rewritten,
+)
 
 # Keywords that only `accepting` writes, so no contract has them.
 FIELD_NAMES, TEXT_RULES = "ticksealFieldNames", "ticksealTextRules"
 
 _DEFS = "#/$defs/"
-_SCHEMA_MAPS = {"properties", "patternProperties", "dependentSchemas"}
-_SCHEMA_SETS = {"anyOf", "oneOf", "allOf"}
-_SCHEMAS = {"items", "additionalProperties", "propertyNames", "contains", "contentSchema"}
-_SCHEMAS |= {"not", "if", "then", "else", "unevaluatedItems", "unevaluatedProperties"}
+_SCHEMAS = (HOLD_SCHEMAS | HOLD_NAMED_SCHEMAS) - DEFINITIONS - FROM_EARLIER_DRAFTS
 _VALUE_SETS = {"required", "enum"}
 _VALUES = {"type", "const", "default", "format", "pattern", "minLength", "maxLength", "contentEncoding"}
 _VALUES |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "contentMediaType"}
@@ -92,16 +98,17 @@ def _names_by_content(definitions: Json) -> dict[str, str]:
 def _reduced(schema: Json, names: Mapping[str, str]) -> Json:
     if not isinstance(schema, dict):
         return schema
+    reduced = partial(_reduced, names=names)
     result = {key: schema[key] for key in schema.keys() & _VALUES}
     for key, value in schema.items():
-        if key in _SCHEMAS:
-            result[key] = _reduced(value, names)
-        elif key in _SCHEMA_MAPS:
-            result[key] = {name: _reduced(child, names) for name, child in value.items()}
-        elif key in _SCHEMA_SETS:
-            result[key] = sorted((_reduced(child, names) for child in value), key=canonical)
-        elif key == "prefixItems":
-            result[key] = [_reduced(child, names) for child in value]
+        if key in CHOICES:
+            result[key] = sorted(rewritten(key, value, reduced), key=canonical)
+        elif key == "items" and isinstance(
+            value, list
+        ):  # an earlier draft's tuple, which fingerprints hold as it is
+            result[key] = value
+        elif key in _SCHEMAS:
+            result[key] = rewritten(key, value, reduced)
         elif key in _VALUE_SETS:
             result[key] = sorted(value, key=canonical)
         elif key == "$ref":

@@ -3,6 +3,7 @@
 import signal
 from importlib.util import find_spec
 
+from tickseal.base.advice import advice
 from tickseal.cli.command import command
 from tickseal.cli.invocation import Invocation
 from tickseal.errors import InvalidInput
@@ -20,8 +21,8 @@ def mcp(call: Invocation) -> None:
     from tickseal.mcp.server import serve_stdio, server
 
     engine = call.engine(handlers=True, creates=True)
-    mover = "The stack does." if call.is_remote else "Beside it, run: tickseal worker"
-    note = call.hint(f"This server runs no steps. {mover}")
+    mover = "The stack does." if call.is_remote else advice("Beside it, run", "worker")
+    note = call.hint("This server runs no steps. " + mover)
     call.suspect_missing_handlers()
     call.err.lines([f"Serving MCP on standard input and output, as {engine.actor}.", note])
     call.err.lines(call.likely_causes)

@@ -12,6 +12,7 @@ from itertools import takewhile
 
 import click
 
+from tickseal.base.advice import with_command
 from tickseal.cli import (
     agents,
     approvals,
@@ -87,7 +88,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _complain(call, "Interrupted.")
         return Exit.INTERRUPTED
     except TicksealError as fault:
-        _complain(call, str(fault), fault.problems if isinstance(fault, InvalidFile) else ())
+        _complain(call, fault.message, fault.problems if isinstance(fault, InvalidFile) else ())
     except OSError as fault:
         _complain(call, f"Cannot use {fault.filename or 'a file or stream'}: {fault.strerror}.")
     return Exit.REFUSED
@@ -103,7 +104,7 @@ def _collect_seldom() -> None:
 
 def _complain(call: Invocation, message: str, problems: Sequence[Problem] = ()) -> None:
     if problems:  # each starts with FILE:LINE, where an editor looks for it
-        call.err.lines(call.hint(str(problem)) for problem in problems)
+        call.err.lines(call.hint(with_command(str(problem), problem.command)) for problem in problems)
     else:
         first, *rest = call.hint(message).split("\n")
         call.err.lines([[Span("Error: ", "red"), Span(first)], *rest])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tickseal.base.advice import advice
 from tickseal.cli.command import command, limit_option
 from tickseal.cli.invocation import Invocation
 from tickseal.cli.reading import listed
@@ -56,7 +57,7 @@ def _request(call: Invocation, request: "ApprovalRequest") -> Iterator[Line]:
         for number, line in enumerate(filter(None, lines)):
             yield [Span(f"  {'' if number else label:9}", "dim"), Span(line)]
     for verb in ("approve", "reject"):
-        yield call.hint(f"  To {verb}: tickseal {verb} {_target([request])}")
+        yield call.hint(advice(f"  To {verb}", f"{verb} {_target([request])}"))
 
 
 def _target(requests: "Sequence[ApprovalRequest]") -> str:
@@ -99,10 +100,10 @@ def _show_votes(call: Invocation, steps: Sequence[str], requests: "list[Approval
     run = requests[0].run_id
     lines = [f"Step {each.step} of run {run} is {each.verdict}." for each in requests if each.verdict]
     if lines:
-        lines[-1] += f" {MOVE_ON}"
+        lines[-1] += f" {call.moving_on(MOVE_ON)}"
     if still_open := [each for each in requests if not each.verdict]:
         target = _target(still_open)
-        lines.append(f"Your vote is in. Another approver must also type: tickseal approve {target}")
+        lines.append(advice("Your vote is in. Another approver must also type", f"approve {target}"))
     call.show(requests[0] if len(steps) == 1 else requests, lambda: map(call.hint, lines))
 
 

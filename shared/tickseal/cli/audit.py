@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tickseal.base.advice import advice
 from tickseal.cli.command import Group, command, complete_files
 from tickseal.cli.invocation import Exit, Invocation
 from tickseal.cli.reading import is_file, json_file, opened
@@ -54,7 +55,7 @@ def _trusted(call: Invocation, path: str | None) -> dict[str, str]:
         return keys
     if path is None:
         raise InvalidInput("There are no keys to check the export against. Give --keys FILE.")
-    raise InvalidInput(f"{path} holds no keys. Write them beside the store with: tickseal keys --json")
+    raise InvalidInput(advice(f"{path} holds no keys. Write them beside the store with", "keys --json"))
 
 
 def _verify_run(call: Invocation, run_id: str, keys: dict[str, str] | None) -> "Verification":
@@ -62,7 +63,7 @@ def _verify_run(call: Invocation, run_id: str, keys: dict[str, str] | None) -> "
         return call.engine().audit_verify(run_id, keys)
     except NotFound:
         raise NotFound(
-            f"There is no run or file {run_id!r:.200}. List the runs with: tickseal runs"
+            advice(f"There is no run or file {run_id!r:.200}. List the runs with", "runs")
         ) from None
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from tickseal.base.advice import with_command
 from tickseal.cli.command import limit_option
 from tickseal.cli.invocation import Exit, Invocation
 from tickseal.cli.plans import NAMED_MAX, summary_of
@@ -18,7 +19,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would ha
 
 
 def _states(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
-    from tickseal.operations.models import RunStateName
+    from tickseal.run.tables import RunStateName
 
     return [name for name in get_args(RunStateName) if name.startswith(typed)]
 
@@ -54,7 +55,7 @@ def show_affected(call: Invocation, found: "Sequence[Affected]", verb: str, *, d
 
     def row(each: "Affected") -> list[str | Span]:
         if each.refusal is not None:
-            return [each.run_id, Span("refused", "red"), call.hint(each.refusal)]
+            return [each.run_id, Span("refused", "red"), call.hint(with_command(each.refusal, each.command))]
         plan = f": {summary_of(each.plan)}" if each.plan else ""
         return [each.run_id, outcome, f"as {each.new_run_id}{plan}" if each.new_run_id else ""]
 
@@ -68,7 +69,7 @@ def show_affected(call: Invocation, found: "Sequence[Affected]", verb: str, *, d
         if dry_run:
             yield f"{total} Nothing was changed."
         elif len(found) > refused:
-            yield call.hint(f"{total} To move them on: tickseal tick")
+            yield f"{total} {call.moving_on('To move them on')}"
         else:
             yield total
 

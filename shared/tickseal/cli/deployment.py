@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tickseal.base.advice import advice
 from tickseal.cli.command import command
 from tickseal.cli.invocation import Exit, Invocation
 
@@ -32,7 +33,9 @@ def _show_switches(call: Invocation, switches: "Switches") -> None:
         switches.workflow + ("" if which == "*" else f"@{which}"): why
         for which, why in switches.disabled.items()
     }
-    lines = [f"{name} is disabled ({why}). To undo it: tickseal enable {name}" for name, why in names.items()]
+    lines = [
+        advice(f"{name} is disabled ({why}). To undo it", f"enable {name}") for name, why in names.items()
+    ]
     call.show(switches, lambda: list(map(call.hint, lines)) or [f"{switches.workflow} is enabled."])
 
 
@@ -42,13 +45,14 @@ def check_deploy(call: Invocation) -> int:
 
     It judges the handlers and the tickseal.toml that are here, and not those that are deployed.
     """
+    from tickseal import Engine
     from tickseal.aws.tick_time import LAMBDA_SECONDS, tick_ms
     from tickseal.engine.execution.requirements import connection_needs_of
     from tickseal.settings.handlers import load_registry
 
     registry, engine = load_registry(call.settings.handlers), call.engine()
     # Only a stack's table can be named without its bucket.
-    if re.fullmatch(r"dynamodb://[^?]+", call.settings.store) and not call.is_remote:
+    if re.fullmatch(r"dynamodb://[^?]+", call.settings.store) and isinstance(engine, Engine):
         engine.stack_tick_ms = tick_ms(1000 * LAMBDA_SECONDS)
     settings = call.settings.model_dump(
         include={"grants", "connections"},

@@ -11,12 +11,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tickseal.advice import for_a_stack
+from tickseal.base.advice import Advice, advice
 from tickseal.cli.terminal import Line, LogHandler, Stream
 from tickseal.errors import InvalidInput
 
 if TYPE_CHECKING:
     from tickseal import Engine, Settings
+    from tickseal.operations.protocol import Operations
 
 
 class Exit(IntEnum):
@@ -51,18 +52,22 @@ class Invocation:
             settings = settings.model_copy(update=({"api": None} if "store" in given else {}) | given)
         return settings
 
-    def engine(self, *, handlers: bool = False, creates: bool = False, stores: bool = True) -> "Engine":
-        """The one place that opens an engine, or a client of the API. The command's end closes it.
+    def engine(self, *, handlers: bool = False, creates: bool = False, stores: bool = True) -> "Operations":
+        """An engine on the store or, with --api, a client of the stack. The command's end closes it."""
+        if not self.settings.api:
+            return self.local_engine(handlers=handlers, creates=creates, stores=stores)
+        from tickseal import Client
+
+        self.is_remote = True
+        return self.resources.enter_context(Client(self.settings.api, tenant=self.settings.tenant))
+
+    def local_engine(self, *, handlers: bool = False, creates: bool = False, stores: bool = True) -> "Engine":
+        """An engine on the store, for a command that has no meaning on a stack.
 
         Only a command that `creates` makes a missing store. The others see an empty one that is thrown
         away, so that a command typed in the wrong folder leaves nothing there.
         """
         settings, location = self.settings, self.settings.store
-        if settings.api:
-            from tickseal import Client
-
-            self.is_remote = True
-            return self.resources.enter_context(Client(settings.api, tenant=settings.tenant))
         from tickseal import Engine
         from tickseal.settings.handlers import load_registry
 
@@ -72,8 +77,11 @@ class Invocation:
             location = self._empty_store()
         elif not creates and _is_missing(location):
             self.likely_causes.append(
-                f"There is no store at {Path(location).absolute()}. "
-                "Go to the project's folder or give --store. To make one: tickseal publish FILE"
+                advice(
+                    f"There is no store at {Path(location).absolute()}. "
+                    "Go to the project's folder or give --store. To make one",
+                    "publish FILE",
+                )
             )
             location = self._empty_store()
         return self.resources.enter_context(Engine.open(location, registry, settings=settings))
@@ -94,11 +102,15 @@ class Invocation:
         self.err.lines(map(self.hint, self.likely_causes))
 
     def hint(self, text: str) -> str:
-        """Add this call's global flags to the commands that a message suggests, so they work as typed."""
-        if self.is_remote:
-            text = for_a_stack(text)
+        """Add this call's global flags to the command that a message ends with, so that it works as typed."""
         flags = "".join(f"--{name} {shlex.quote(value)} " for name, value in self.flags.items())
-        return text.replace(": tickseal ", f": tickseal {flags}")
+        return text.with_flags(flags) if isinstance(text, Advice) else text
+
+    def moving_on(
+        self, how: str, command: str = "tick", *, on_a_stack: str = "The stack moves it on."
+    ) -> str:
+        """The advice to run a tick or a worker. A stack runs its own, and refuses those commands."""
+        return on_a_stack if self.is_remote else self.hint(advice(how, command))
 
     def suspect_missing_handlers(self) -> None:
         if not self.settings.handlers and not self.is_remote:

@@ -19,7 +19,7 @@ def summary_of(plan: "RedrivePlan") -> str:
 
 
 def plan_lines(plan: "RedrivePlan") -> Iterator[Line]:
-    from tickseal.operations.advice import about_change, about_effect, some_of
+    from tickseal.operations.explanations import about_change, about_effect, some_of
 
     lists = {
         "Inherited": plan.inherited,

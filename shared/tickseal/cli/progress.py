@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from tickseal.base.advice import advice
 from tickseal.cli.invocation import Invocation
 from tickseal.cli.terminal import Span
 from tickseal.cli.views import counted, state
 
 if TYPE_CHECKING:
+    from tickseal.base.values import Json
     from tickseal.engine.scheduling.options import Observer
-    from tickseal.run.events import Event
     from tickseal.store.port import RunKey
 
 _STATES = {
@@ -32,7 +33,7 @@ def progress(call: Invocation, driven: str | None = None) -> "Observer":
     """Each line names its run, unless that is the one being `driven`. Any other is then a child of it."""
     child_lines = 0
 
-    def is_shown(event: "Event", *, is_child: bool) -> bool:
+    def is_shown(event: "dict[str, Json]", *, is_child: bool) -> bool:
         nonlocal child_lines
         if _needs_a_person(event):
             return True
@@ -41,47 +42,47 @@ def progress(call: Invocation, driven: str | None = None) -> "Observer":
         child_lines += is_child
         return not is_child or child_lines <= CHILD_LINES_MAX
 
-    def observe(key: "RunKey", events: "list[Event]") -> None:
+    def observe(key: "RunKey", events: "list[dict[str, Json]]") -> None:
         tenant = "" if key.tenant == call.settings.tenant else f"{key.tenant}/"  # a tick serves them all
         names_run = key.run_id != driven
         is_child = names_run and driven is not None
         prefix = Span(("  " if driven else "") + (f"{tenant}{key.run_id} " if names_run else ""), "dim")
-        see = f". See: tickseal status {key.run_id}{f' --tenant {key.tenant}' if tenant else ''}"
+        see = advice(". See", f"status {key.run_id}{f' --tenant {key.tenant}' if tenant else ''}")
         lines = []
         for event in events:
             if event["type"] in _STATES and is_shown(event, is_child=is_child):
                 name = Span(f"{event['step']} ")
                 # `run` ends with the status itself.
-                advice = call.hint(see) if driven is None and _waits_on_others(event) else ""
-                detail = _detail(event).removesuffix(".") + advice if advice else _detail(event)
+                pointer = call.hint(see) if driven is None and _waits_on_others(event) else ""
+                detail = _detail(event).removesuffix(".") + pointer if pointer else _detail(event)
                 lines.append([prefix, name, state(_STATES[event["type"]]), Span(detail)])
             elif event["type"] == "run_queued":
                 lines.append([prefix, state("waiting"), Span(" (capacity)")])
             elif event["type"] == "run_ended" and driven is None:
-                advice = call.hint(see) if event["state"] == "failed" or event.get("uncompensated") else ""
-                lines.append([prefix, state(event["state"]), Span(advice)])
+                pointer = call.hint(see) if event["state"] == "failed" or event.get("uncompensated") else ""
+                lines.append([prefix, state(event["state"]), Span(pointer)])
         if lines:
             call.err.lines(lines)
 
     return observe
 
 
-def _needs_a_person(event: "Event") -> bool:
+def _needs_a_person(event: "dict[str, Json]") -> bool:
     return event.get("reason") in _PERSONS_REASONS or event["type"] in ("step_failed", "run_blocked")
 
 
-def _waits_on_others(event: "Event") -> bool:
+def _waits_on_others(event: "dict[str, Json]") -> bool:
     return event.get("reason") in (*_PERSONS_REASONS, "event", "blocked")
 
 
-def _is_sampled(event: "Event") -> bool:
+def _is_sampled(event: "dict[str, Json]") -> bool:
     index = event["step"].partition("[")[2].partition("]")[0]
     if not index or int(index) < ITEMS_SHOWN:
         return True
     return int(index) % ITEMS_PER_LINE == 0 and event["type"] == "step_succeeded"
 
 
-def _detail(event: "Event") -> str:
+def _detail(event: "dict[str, Json]") -> str:
     if event["type"] == "step_expanded":
         return f" ({counted(event['count'], 'item')})"
     if "child" in event:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 import click
 
+from tickseal.base.advice import advice
 from tickseal.cli.bulk import dry_run_option, filter_options, require_run_or_filter, show_affected
 from tickseal.cli.command import command, limit_option
 from tickseal.cli.invocation import Exit, Invocation
@@ -15,7 +16,7 @@ from tickseal.cli.terminal import Line
 from tickseal.cli.views import MOVE_ON, listing, run_row
 
 if TYPE_CHECKING:
-    from tickseal.operations.review import Action
+    from tickseal.run.fields import Action
 
 
 @command("dead-letters")
@@ -31,7 +32,7 @@ def dead_letters(call: Invocation, limit: int | None) -> None:
         rows = [[*run_row(run), run.review or ""] for run in found]
         yield from listing("RUN WORKFLOW STATE STARTED WHY", rows, "No dead letters.")
         if found:
-            yield call.hint(f"For what to do about one: tickseal status {found[0].run_id}")
+            yield call.hint(advice("For what to do about one", f"status {found[0].run_id}"))
 
     call.show(found, lines)
 
@@ -68,8 +69,8 @@ def redrive(
         return Exit.DONE
     new = call.engine().redrive(run, version)
     text = f"Run {run} is redriven as {new.run_id}, on {new.workflow}@{new.version}."
-    advice = MOVE_ON if new.state == "pending" else f"See: tickseal status {new.run_id}"
-    call.show(new, lambda: [call.hint(f"{text} {advice}")])
+    then = call.moving_on(MOVE_ON) if new.state == "pending" else advice("See", f"status {new.run_id}")
+    call.show(new, lambda: [call.hint(f"{text} " + then)])
     return Exit.DONE
 
 
@@ -113,7 +114,7 @@ def resolve(
         raise click.UsageError("--port goes with --output.")
     value = json_value(output, "--output")
     summary = call.engine().resolve(run, step, cast("Action", actions[0]), value, port, attempt, effect)
-    call.show(summary, lambda: [call.hint(f"Step {step} of run {run} is resolved. {MOVE_ON}")])
+    call.show(summary, lambda: [f"Step {step} of run {run} is resolved. {call.moving_on(MOVE_ON)}"])
 
 
 COMMANDS = [dead_letters, redrive, dismiss, resolve]

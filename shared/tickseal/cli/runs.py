@@ -49,7 +49,7 @@ def status(call: Invocation, run: str, every_step: bool) -> None:
     # A stack reads the whole log for each page, so a glance takes only the first.
     is_glance = call.is_remote and not (every_step or call.wants_json)
     found = engine.status(run, limit=PAGE_ITEMS_MAX if is_glance else None)
-    call.show(found, lambda: status_lines(found, call.hint, every_step=every_step))
+    call.show(found, lambda: status_lines(found, call, every_step=every_step))
 
 
 @command()
@@ -95,7 +95,7 @@ def signal(call: Invocation, run: str, name: str, data: str | None, id: str | No
     """
     payload = json_value(data, "--data")
     summary = call.engine().signal(run, name, payload, id=id)
-    call.show(summary, lambda: [call.hint(f"Sent {name} to run {run}. {MOVE_ON}")])
+    call.show(summary, lambda: [f"Sent {name} to run {run}. {call.moving_on(MOVE_ON)}"])
 
 
 @command()
@@ -121,7 +121,7 @@ def cancel(
         found = listed(partial(call.engine().cancel_all, workflow, state, not no_compensate, dry_run), limit)
         return show_affected(call, found, "stopping", dry_run=dry_run)
     summary = call.engine().cancel(run, not no_compensate)
-    call.show(summary, lambda: [call.hint(f"Run {run} is stopping. {MOVE_ON}")])
+    call.show(summary, lambda: [f"Run {run} is stopping. {call.moving_on(MOVE_ON)}"])
     return Exit.DONE
 
 

@@ -27,7 +27,7 @@ def serve(call: Invocation, port: int) -> None:
     from tickseal.api.signed import is_signed
     from tickseal.console.app import Console
 
-    console = Console(call.engine(handlers=True, creates=True), takes_signed=not call.settings.api)
+    console = Console(call.engine(handlers=True, creates=True))
     call.resources.callback(
         signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
     )
@@ -51,7 +51,7 @@ def _greeting(call: Invocation, url: str) -> Iterator[str]:
         yield f"Chat callbacks: POST {url}/callbacks/TOOL"
         yield from (f"Hook: POST {url}/hooks/{name}" for name in call.settings.hooks)
         yield "Senders need a tunnel or reverse proxy to this address."
-        yield call.hint("It runs no steps and posts no requests. Beside it, run: tickseal worker")
+        yield f"It runs no steps and posts no requests. {call.moving_on('Beside it, run', 'worker')}"
     yield "Open the console with this link. Whoever has it acts as you, until Ctrl-C stops the server."
 
 

@@ -37,4 +37,4 @@ def stoppable(call: Invocation, resume: str) -> Iterator[Callable[[], bool]]:
         for number, handler in earlier.items():
             signal.signal(number, handler)
         if asked_at_s is not None:
-            call.err.lines([call.hint(f"Stopped. Every finished step is saved. {resume}")])
+            call.err.lines([call.hint("Stopped. Every finished step is saved. " + resume)])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tickseal.base.advice import advice
 from tickseal.base.values import Json, value_hash
 from tickseal.cli.command import command, complete_files
 from tickseal.cli.definitions import sealing
@@ -20,8 +21,8 @@ from tickseal.cli.views import counted, status_lines
 from tickseal.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
-    from tickseal import Engine
     from tickseal.operations.models import TickReport, WorkflowRun, WorkflowVersion
+    from tickseal.operations.protocol import Operations
 
 NOTE_AGAIN_S = 600
 
@@ -56,13 +57,13 @@ def run(call: Invocation, file: str, input: str | None, id: str | None) -> Exit:
             raise
         engine.drive(run_id, progress(call, run_id), should_stop)
         status = engine.status(run_id)
-        call.show(status, lambda: status_lines(status, call.hint))
+        call.show(status, lambda: status_lines(status, call))
         if status.state not in _ENDS and not should_stop():
             call.err.lines([_RESUME_RUN])
     return _ENDS.get(status.state, Exit.WAITS)
 
 
-def _begin(engine: "Engine", version: "WorkflowVersion", value: Json, run_id: str) -> str:
+def _begin(engine: "Operations", version: "WorkflowVersion", value: Json, run_id: str) -> str:
     """Start the run or join it, and say which."""
     earlier, pinned = _find(engine, run_id), f"{version.workflow}@{version.version}"
     # No start can have a redrive's id, and a redrive has the input of its first run.
@@ -80,7 +81,7 @@ def _begin(engine: "Engine", version: "WorkflowVersion", value: Json, run_id: st
     return f"Resuming run {run_id} of {pinned}."
 
 
-def _default_id(engine: "Engine", version: "WorkflowVersion", value: Json) -> str:
+def _default_id(engine: "Operations", version: "WorkflowVersion", value: Json) -> str:
     """The runs of one seal and input are numbered from 1. This is the last, or the next if that has ended."""
     stem = f"{version.workflow}-{value_hash([version.seal, {} if value is None else value])[-10:]}"
 
@@ -95,7 +96,7 @@ def _default_id(engine: "Engine", version: "WorkflowVersion", value: Json) -> st
     return last.run_id if last and last.state not in _ENDS else f"{stem}-{taken + 1}"
 
 
-def _find(engine: "Engine", run_id: str) -> "WorkflowRun | None":
+def _find(engine: "Operations", run_id: str) -> "WorkflowRun | None":
     try:
         return engine.status(run_id, limit=1)
     except NotFound:
@@ -108,17 +109,13 @@ def _find(engine: "Engine", run_id: str) -> "WorkflowRun | None":
 def tick(call: Invocation, max_steps: int, max_seconds: float) -> Exit:
     """Advance every due run once, within bounds."""
     call.refuse_api("tick")
-    engine = call.engine(handlers=True)
-    with stoppable(call, "To go on: tickseal tick") as should_stop:
+    engine = call.local_engine(handlers=True)
+    with stoppable(call, advice("To go on", "tick")) as should_stop:
         report = engine.run_workflow_tick(max_steps, max_seconds, progress(call), should_stop)
-        if any(map(_lacks_handler, report.notes)):
+        if "handler" in report.obstacles:
             call.suspect_missing_handlers()
         call.show(report, lambda: map(call.hint, _tick_lines(report)))
     return Exit.REFUSED if report.unwritten else Exit.DONE
-
-
-def _lacks_handler(note: str) -> bool:
-    return "is not in this deployment's registry" in note
 
 
 def _tick_lines(report: "TickReport") -> Iterator[str]:
@@ -126,16 +123,16 @@ def _tick_lines(report: "TickReport") -> Iterator[str]:
         yield f"Ran {counted(report.steps, 'step')}."
     yield from report.notes
     if report.more:
-        yield "More is ready. To go on: tickseal tick"
+        yield advice("More is ready. To go on", "tick")
     elif report.next_due_at:
-        yield f"A run is next due at {report.next_due_at}. To keep runs moving: tickseal worker"
+        yield advice(f"A run is next due at {report.next_due_at}. To keep runs moving", "worker")
 
 
 @command()
 def worker(call: Invocation) -> None:
     """Tick until stopped."""
     call.refuse_api("worker")
-    engine = call.engine(handlers=True, creates=True)
+    engine = call.local_engine(handlers=True, creates=True)
     steps = 0
 
     @lru_cache(maxsize=1024)  # a blocked run gives the same note at every tick
@@ -148,7 +145,7 @@ def worker(call: Invocation) -> None:
         for text in report.notes:
             note(text, time.monotonic() // NOTE_AGAIN_S)
 
-    with stoppable(call, "To go on: tickseal worker") as should_stop:
+    with stoppable(call, advice("To go on", "worker")) as should_stop:
         handlers = counted(len(engine.registry), "handler")
         call.err.lines([f"Working on {call.settings.store} with {handlers}. Press Ctrl-C to stop."])
         engine.work(should_stop, progress(call), on_tick)

@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from tickseal.base.advice import advice
 from tickseal.cli.command import Group, command
 from tickseal.cli.invocation import Invocation
 from tickseal.cli.reading import contents
@@ -24,8 +25,11 @@ def set_secret(call: Invocation, reference: str, misplaced: tuple[str, ...]) -> 
     """
     if misplaced or "=" in reference:
         raise InvalidInput(
-            "A secret cannot be an argument, where other users and the shell's history see it. "
-            "Pipe or type it into: tickseal secrets set REF"
+            advice(
+                "A secret cannot be an argument, where other users and the shell's history see it. "
+                "Pipe or type it into",
+                "secrets set REF",
+            )
         )
     value = _secret(reference)
     engine = call.engine(creates=True)
@@ -58,14 +62,24 @@ def keys(call: Invocation, create: bool, rotate: tuple[str, ...], forget_policy:
             "On a stack, each function makes its own key, and no route reaches the tick's. "
             """To rotate that one, invoke the tick function with {"rotate_key": true}."""
         )
-    engine = call.engine(creates=create)
-    if forget_policy:
-        engine.forget_policy()
+    if call.settings.api and forget_policy:
+        raise InvalidInput(
+            "Only a local store remembers its policy, so a stack has none to forget. Leave out --api."
+        )
+    local = None if call.settings.api else call.local_engine(creates=create)
+    engine = local or call.engine()
+    if local and forget_policy:
+        local.forget_policy()
         call.err.lines(["The store now needs a policy only for the tiers that have one in tickseal.toml."])
-    if create:
-        engine.create_keys()
+    if local and create:
+        local.create_keys()
+    rotators = {
+        "publisher": engine.rotate_publisher_key,
+        "operator": engine.rotate_operator_key,
+        "gateway": engine.rotate_gateway_key,
+    }
     for role in rotate:
-        name = engine.rotate_key("engine") if role == "engine" else getattr(engine, f"rotate_{role}_key")()
+        name = local.rotate_key("engine") if local and role == "engine" else rotators[role]()
         call.err.lines([f"New key: {name}. A process that is running takes it up when it restarts."])
     found = engine.public_keys()
     call.show(found, lambda: listing("SIGNER KEY", list(found.items()), "No keys yet."))

@@ -2,10 +2,12 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from tickseal.base.advice import advice
 from tickseal.base.values import Json
+from tickseal.cli.invocation import Invocation
 from tickseal.cli.terminal import Line, Span, table
 
 if TYPE_CHECKING:
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
 
 STEP_ROWS_MAX = 40
 VALUE_CHARS_MAX = 72
-MOVE_ON = "It moves on at the next tick or run: tickseal tick"
+MOVE_ON = "It moves on at the next tick or run"
 
 _STYLES = {
     **dict.fromkeys(["completed", "succeeded", "approved"], "green"),
@@ -52,9 +54,7 @@ def run_row(run: "RunSummary") -> list[str | Span]:
     return [run.run_id, f"{run.workflow}@{run.version}", state(run.state), run.started_at]
 
 
-def status_lines(
-    run: "WorkflowRun", hint: Callable[[str], str], *, every_step: bool = False
-) -> Iterator[Line]:
+def status_lines(run: "WorkflowRun", call: Invocation, *, every_step: bool = False) -> Iterator[Line]:
     yield [Span(run.run_id, "bold"), Span(f"  {run.workflow}@{run.version}  "), state(run.state)]
     yield from _links(run)
     is_cut = len(run.steps) > STEP_ROWS_MAX and not every_step
@@ -66,19 +66,19 @@ def status_lines(
     if is_cut:
         summary = _tally(Counter(step.state for step in run.steps.values()))
         label = f"The first {len(run.steps):,} steps" if run.cursor else "Steps"
-        yield hint(f"  {label}: {summary}. To list them: tickseal status {run.run_id} --all")
+        yield call.hint(advice(f"  {label}: {summary}. To list them", f"status {run.run_id} --all"))
     if run.usage and (used := _used(run.usage)):
         yield f"Usage: {used}"
     if run.output is not None:
         yield f"Output: {brief(run.output, 2000)}"
-    for sentence in run.why:
-        # What comes before a decision quotes the step's input, which must be shown as it is.
-        quoted, words, command = sentence.rpartition(" Decide with")
-        yield quoted + hint(words + command)
+    for explanation in run.explanations:
+        yield call.hint((explanation.for_a_stack() if call.is_remote else explanation).sentence())
     if "blocked" in reasons.values():
-        yield hint("When that is mended, move it on with: tickseal tick")
+        yield call.moving_on(
+            "When that is mended, move it on with", on_a_stack="When that is mended, the stack moves it on."
+        )
     elif not run.why and run.state in ("running", "waiting", "cancelling"):
-        yield hint("If no worker is running, move it on with: tickseal tick")
+        yield call.moving_on("If no worker is running, move it on with")
 
 
 def _links(run: "WorkflowRun") -> Iterator[str]:

@@ -11,6 +11,7 @@ from tickseal.api.http import Request, Response, handle
 from tickseal.api.replies import refusal, wrong_method
 from tickseal.api.signed import handle_signed, is_signed
 from tickseal.operations.engine import Engine
+from tickseal.operations.protocol import Operations
 
 STATIC = Path(__file__).with_name("static")
 
@@ -33,9 +34,9 @@ _PAGE_HEADERS = {
 
 
 class Console:
-    def __init__(self, engine: Engine, *, takes_signed: bool) -> None:
+    def __init__(self, engine: Operations) -> None:
         """With a `Client` for an engine, each operation is forwarded under that client's credentials."""
-        self._engine, self._takes_signed = engine, takes_signed
+        self._engine = engine
         self._token = secrets.token_urlsafe(32)
 
     def link(self, url: str) -> str:
@@ -43,7 +44,7 @@ class Console:
         return f"{url}/#token={self._token}&tenant={self._engine.tenant}"
 
     def __call__(self, request: Request) -> Response:
-        if self._takes_signed and is_signed(request.path):
+        if isinstance(self._engine, Engine) and is_signed(request.path):  # a stack takes its own
             return handle_signed(self._engine, None, request)
         if not request.path.startswith("/v1/"):
             return _static(request)

@@ -1,6 +1,5 @@
 """JSON requests to a step's connection. The credential goes to URLs below its base URL and nowhere else."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -12,10 +11,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from tickseal import Context, Permanent
+from tickseal.base import strict_json
 from tickseal.contrib import urls
-from tickseal.contrib.wire import Reply, exchange
+from tickseal.net.client import Limits, NotPublic, NotTrusted, Reply, exchange
+from tickseal.net.urls import Url
 
 REDIRECTS_MAX = 5
+REPLY_BYTES_MAX = 5 * 2**20  # JSON spells a byte in at most six, so any reply fits in a step's output
 _FLOAT_DIGITS = 17  # enough to tell any two floats apart
 _DEPTH_MAX = 60  # leaves room for the output around it, within the engine's limit
 
@@ -35,13 +37,13 @@ class Connected(Strict):
     connection: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
 
 
-def base_url(ctx: Context) -> urls.Url:
+def base_url(ctx: Context) -> Url:
     assert ctx.connection
     return urls.parse(ctx.connection.url)
 
 
 def call(
-    ctx: Context, method: str, url: urls.Url, headers: Mapping[str, str], body: bytes | None, timeout_s: float
+    ctx: Context, method: str, url: Url, headers: Mapping[str, str], body: bytes | None, timeout_s: float
 ) -> Reply:
     connection = ctx.connection
     assert connection
@@ -49,13 +51,27 @@ def call(
         raise Permanent(f"{connection.name} redirected off its base URL. Correct its `url`, or the path.")
     if not all(map(_is_header_value, connection.headers.values())):
         raise Permanent(f"The secret of {connection.name} is not one line of ASCII. Set it again.")
-    return exchange(
-        method,
-        url,
-        {"accept": "application/json", **headers, **connection.headers},
-        body,
-        timeout_s=timeout_s,
+    return send_request(
+        method, url, {"accept": "application/json", **headers, **connection.headers}, body, timeout_s
     )
+
+
+def send_request(
+    method: str,
+    url: Url,
+    headers: Mapping[str, str],
+    body: bytes | None,
+    timeout_s: float,
+    may_reach: Callable[[str], bool] | None = None,
+) -> Reply:
+    """One request. A host that may not be reached, or cannot be trusted, fails the step for good."""
+    try:
+        return exchange(method, url, headers, body, Limits(timeout_s, REPLY_BYTES_MAX), may_reach=may_reach)
+    except NotPublic as fault:
+        fix = "If it may be fetched, list it in `private_hosts` under [fetch] in tickseal.toml."
+        raise Permanent(f"{fault} {fix}") from None
+    except NotTrusted as fault:
+        raise Permanent(str(fault)) from None
 
 
 def own_headers(ctx: Context, given: Mapping[str, str]) -> dict[str, str]:
@@ -76,7 +92,7 @@ def own_headers(ctx: Context, given: Mapping[str, str]) -> dict[str, str]:
     return headers
 
 
-def following(url: urls.Url, get: Callable[[urls.Url], Reply]) -> tuple[urls.Url, Reply]:
+def following(url: Url, get: Callable[[Url], Reply]) -> tuple[Url, Reply]:
     """`get` is called for each hop, and so checks each."""
     for _ in range(REDIRECTS_MAX + 1):
         reply = get(url)
@@ -89,10 +105,7 @@ def following(url: urls.Url, get: Callable[[urls.Url], Reply]) -> tuple[urls.Url
 
 def parsed_json(text: str) -> Any:
     """Raises ValueError unless it is JSON that a step's output can hold."""
-    try:
-        value = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_number)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+    value = strict_json.read(text, parse_float=_number, allows_equal_repeats=True)
     if not _fits(value, _DEPTH_MAX):
         raise ValueError("it is nested too deeply, or a number is not finite")
     to_json(value)  # refuses a lone surrogate
@@ -112,13 +125,6 @@ def _number(text: str) -> float | str:
         if Decimal(text) in (Decimal(repr(number)), Decimal(f"{number:.{digits - 1}e}")):
             return number
     return text
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    value = dict(pairs)
-    if len(value) < len(pairs) and any(value[key] != member for key, member in pairs):
-        raise ValueError("a key is repeated with another value")
-    return value
 
 
 def _fits(value: Any, depth: int) -> bool:

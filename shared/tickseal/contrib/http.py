@@ -12,9 +12,19 @@ from pydantic_core import to_json
 from tickseal import Context, Permanent, Registry
 from tickseal.contrib import urls
 from tickseal.contrib.addresses import is_public
-from tickseal.contrib.calls import Connected, Strict, base_url, call, following, own_headers, parsed_json
+from tickseal.contrib.calls import (
+    Connected,
+    Strict,
+    base_url,
+    call,
+    following,
+    own_headers,
+    parsed_json,
+    send_request,
+)
 from tickseal.contrib.outcomes import failure, judged
-from tickseal.contrib.wire import NoSuchHost, Reply, exchange
+from tickseal.net.client import NoSuchHost, Reply
+from tickseal.net.urls import Url
 
 registry = Registry()
 
@@ -102,11 +112,11 @@ def send(args: Send, ctx: Context) -> Response:
 def fetch(args: Fetch, ctx: Context) -> Page:
     """Read a page of text from any public URL, with no credential."""
 
-    def get_page(url: urls.Url) -> Reply:
+    def get_page(url: Url) -> Reply:
         is_listed = url.host in ctx.private_hosts or f"{url.host}:{url.port}" in ctx.private_hosts
         may_reach = None if is_listed else is_public
         try:
-            return exchange("GET", url, {"accept": "*/*"}, timeout_s=_timeout_s(ctx), may_reach=may_reach)
+            return send_request("GET", url, {"accept": "*/*"}, None, _timeout_s(ctx), may_reach)
         except NoSuchHost as fault:
             raise Permanent(str(fault)) from None
 
@@ -130,7 +140,7 @@ def _timeout_s(ctx: Context) -> float:
     return ctx.timeout_s + _PAST_THE_KILL_S
 
 
-def _request(args: Get, ctx: Context) -> tuple[urls.Url, dict[str, str]]:
+def _request(args: Get, ctx: Context) -> tuple[Url, dict[str, str]]:
     assert ctx.connection
     headers = own_headers(ctx, args.headers) | {ctx.connection.key_header.lower(): ctx.idempotency_key}
     return urls.below(base_url(ctx), args.path, _encoded(args.query)), headers

@@ -13,7 +13,7 @@ from tickseal.contrib import urls
 from tickseal.contrib.calls import Connected, Strict, base_url, call, parsed_json
 from tickseal.contrib.llm_protocols import PROTOCOLS, Answer, Protocol
 from tickseal.contrib.outcomes import GATEWAY_TIMEOUTS, failure, judged
-from tickseal.contrib.wire import NoAnswer
+from tickseal.net.client import NoAnswer
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator

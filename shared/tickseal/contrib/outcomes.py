@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from tickseal import Context, Permanent, RetryAfter
-from tickseal.contrib.wire import NotSent, Reply, Unreadable
+from tickseal.net.client import NotSent, Reply, Unreadable
 
 GATEWAY_TIMEOUTS = (504, 524)  # the service behind the gateway may have done, and billed, all its work
 

@@ -1,59 +1,20 @@
-"""URLs, reduced to one reading, so that what is checked is what is sent."""
+"""The URLs that a step may ask for: those below its connection's base URL."""
 
 import re
-from typing import NamedTuple
-from urllib.parse import quote, unquote, urljoin, urlsplit
-
-from urllib3.util import parse_url
+from urllib.parse import quote, unquote
 
 from tickseal import Permanent
+from tickseal.net import urls
+from tickseal.net.urls import PATH_PUNCTUATION, URL_CHARS_MAX, Url
 
-URL_CHARS_MAX = 16_384
-
-_PORTS = {"http": 80, "https": 443}
-_PATH_PUNCTUATION = "/%:@!$&'()*+,;="
-_HOST = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*\.?|\[[0-9a-f:.]+\]")
 _DECODINGS_MAX = 4
 
 
-class Url(NamedTuple):
-    scheme: str
-    host: str  # ASCII, in lower case, with an IPv6 address in brackets
-    port: int
-    path: str
-    query: str
-
-    @property
-    def authority(self) -> str:
-        return self.host if self.port == _PORTS[self.scheme] else f"{self.host}:{self.port}"
-
-    @property
-    def target(self) -> str:
-        return f"{self.path}?{self.query}" if self.query else self.path
-
-    def __str__(self) -> str:
-        return f"{self.scheme}://{self.authority}{self.target}"
-
-
 def parse(text: str, relative_to: Url | None = None) -> Url:
-    if len(text) > URL_CHARS_MAX:
-        raise Permanent(f"The URL is longer than {URL_CHARS_MAX:,} characters. Shorten it.")
     try:
-        parts = urlsplit(urljoin(str(relative_to), text) if relative_to else text.strip())
-        # Python's own codec has the old rules for names, which would send faß.de to fass.de.
-        authority = parse_url(f"http://{parts.netloc}")
-    except ValueError:
-        raise Permanent("The URL has no valid host and port. Write it like https://example.com/.") from None
-    host, port = authority.host or "", authority.port
-    if parts.scheme not in _PORTS or "@" in parts.netloc or authority.path or not _HOST.fullmatch(host):
-        raise Permanent("The URL must be http or https, with a host and no user, like https://example.com/.")
-    return Url(
-        parts.scheme,
-        host,
-        _PORTS[parts.scheme] if port is None else port,
-        quote(parts.path or "/", _PATH_PUNCTUATION),
-        quote(parts.query, _PATH_PUNCTUATION + "?[]"),
-    )
+        return urls.parse(text, relative_to)
+    except urls.BadUrl as fault:
+        raise Permanent(str(fault)) from None
 
 
 def below(base: Url, path: str | list[str | int], query: str) -> Url:
@@ -68,7 +29,7 @@ def below(base: Url, path: str | list[str | int], query: str) -> Url:
         raise Permanent("The path holds a host, ? or #. Give a path below the base URL, and use `query`.")
     url = base._replace(query=query)
     if path:
-        url = url._replace(path=f"{base.path.rstrip('/')}/{quote(path.removeprefix('/'), _PATH_PUNCTUATION)}")
+        url = url._replace(path=f"{base.path.rstrip('/')}/{quote(path.removeprefix('/'), PATH_PUNCTUATION)}")
     if len(url.target) > URL_CHARS_MAX:
         raise Permanent(f"The path and query are longer than {URL_CHARS_MAX:,} characters. Shorten them.")
     if not is_within(base, url):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple, Protocol
 
 from tickseal.base.values import Json
+from tickseal.run.fields import Verdict
 
 Tool = Literal["slack", "discord", "telegram", "webhook"]
-Verdict = Literal["approved", "rejected"]
 
 REQUEST_ID = re.compile("[0-9a-f]{32}")
 

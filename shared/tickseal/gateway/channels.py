@@ -4,6 +4,7 @@ import re
 from functools import partial
 from typing import cast, get_args
 
+from tickseal.base.advice import advice
 from tickseal.base.clock import Clock
 from tickseal.base.values import checked
 from tickseal.errors import InvalidInput, NotFound, Unavailable
@@ -52,6 +53,6 @@ class Channels:
         value = self._vault.get(reference)
         if value is None:
             raise Unavailable(
-                f"The credential {reference} is not set. Set it with: tickseal secrets set {reference}"
+                advice(f"The credential {reference} is not set. Set it with", f"secrets set {reference}")
             )
         return value

@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 
+from tickseal.base.advice import advice
 from tickseal.errors import Conflict, Corrupt, Forbidden, InvalidInput, NotFound
-from tickseal.gateway.channel import REQUEST_ID, Click, Reply, Verdict
+from tickseal.gateway.channel import REQUEST_ID, Click, Reply
 from tickseal.gateway.channels import Channels
 from tickseal.gateway.chat.text import is_cut, listing_command
 from tickseal.gateway.policy import Rules
 from tickseal.gateway.policy_mark import PolicyMark
 from tickseal.gateway.requests import Requests
 from tickseal.journal.journal import Journal, Ledger
-from tickseal.run import facts
-from tickseal.run.step import Step
+from tickseal.run import approvals
+from tickseal.run.approvals import request_of
+from tickseal.run.fields import Verdict
+from tickseal.run.step import Step, Vote
 from tickseal.run.turn import Turn
 from tickseal.settings import Settings
 from tickseal.store.cached_vault import CachedVault
@@ -44,15 +47,15 @@ class Gateway:
         """
 
         def vote(turn: Turn, step: Step) -> Step:
-            shown = {"message": step.request["message"], "input_hash": step.request["input"]["hash"]}
-            return self._vote(turn, step, Click(step.request["id"], verdict, identity, comment), shown)
+            shown = {"message": request_of(step).message, "input_hash": request_of(step).input.hash}
+            return self._vote(turn, step, Click(request_of(step).id, verdict, identity, comment), shown)
 
         def vote_on_all(turn: Turn) -> list[Step]:
-            steps = [facts.open_request(turn, name) for name in names]
+            steps = [approvals.open_request(turn, name) for name in names]
             _require_named(journal.key, steps, requests)
             return [vote(turn, step) for step in steps]
 
-        return journal.update("gateway", vote_on_all)
+        return journal.update("gateway", vote_on_all).outcome
 
     def callback(self, tool: str, headers: Mapping[str, str], body: bytes) -> Reply:
         """A vote from a button. An authentic one that is refused gets a polite answer and no error."""
@@ -65,7 +68,7 @@ class Gateway:
         except (Conflict, Corrupt, Forbidden, InvalidInput, NotFound) as refusal:
             return channel.answer(click, str(refusal), is_counted=False)
         text = (
-            f"Step {step.name} is {step.answer}."
+            f"Step {step.path} is {step.answer}."
             if step.answer
             else "Your vote is in. It needs another approver."
         )
@@ -75,19 +78,22 @@ class Gateway:
         found = self.requests.hints.handle(click.request) if REQUEST_ID.fullmatch(click.request) else None
         if found is None:
             raise NotFound(
-                "This button leads to no request of this deployment. Nothing was changed. "
-                "List the open ones with: tickseal approvals"
+                advice(
+                    "This button leads to no request of this deployment. Nothing was changed. "
+                    "List the open ones with",
+                    "approvals",
+                )
             )
         key, name = found
         journal = Journal(self._ledger, key).refresh()
 
         def vote(turn: Turn) -> Step:
             try:
-                step = facts.open_request(turn, name)
+                step = approvals.open_request(turn, name)
             except Conflict:
                 raise Conflict(_CLOSED) from None
             # The id derives from the run, the step and the asking, so a handle cannot be pointed elsewhere.
-            if step.request["id"] != click.request:
+            if request_of(step).id != click.request:
                 raise Conflict(_CLOSED)
             shown = self.requests.shown(journal, step, tool)
             # A click need not come from a button that was posted, or from the tool that it was posted in.
@@ -99,35 +105,37 @@ class Gateway:
                 )
             return self._vote(turn, step, click, shown)
 
-        return journal.update("gateway", vote)
+        return journal.update("gateway", vote).outcome
 
     def _vote(self, turn: Turn, step: Step, click: Click, shown: object) -> Step:
         run = turn.state.run
         terms = self._rules.terms(run, step)
         approver = self._rules.approver(run, step, click.identity, click.comment)
         if terms.until is not None and turn.now >= terms.until:
-            raise Conflict(f"The request for step {step.name} has expired. Nothing was changed.")
-        voters = {approver, *terms.approvers, *(vote["approver"] for vote in step.request["votes"])}
+            raise Conflict(f"The request for step {step.path} has expired. Nothing was changed.")
+        voters = {approver, *terms.approvers, *(vote.approver for vote in request_of(step).votes)}
         if click.verdict == "approved" and len(voters) < terms.quorum:
             raise Forbidden(
-                f"Step {step.name} was asked with a quorum of {terms.quorum}, and this policy has too few "
+                f"Step {step.path} was asked with a quorum of {terms.quorum}, and this policy has too few "
                 "approvers for that. Vote from the project's own folder. If the team has shrunk, reject the "
                 "request and redrive the run, which asks under today's policy."
             )
-        facts.vote(turn, step, click.verdict, approver, click.identity, terms.quorum, click.comment, shown)
-        return turn.state.steps[step.name]
+        approvals.vote(
+            turn, step, Vote(approver, click.verdict, click.comment), click.identity, terms.quorum, shown
+        )
+        return turn.state.steps[step.path]
 
 
 def _require_named(key: RunKey, steps: list[Step], requests: Sequence[str]) -> None:
     """Refuse votes that may have been meant for other requests than the open ones."""
-    named, open_ids = set(requests), {step.request["id"] for step in steps}
-    way_forward = f"Nothing was changed. See what is asked now with: tickseal approvals {key.run_id}"
+    named, open_ids = set(requests), {request_of(step).id for step in steps}
+    way_forward = advice("Nothing was changed. See what is asked now with", f"approvals {key.run_id}")
     if stale := named - open_ids:
-        which = f"step {steps[0].name}" if len(steps) == 1 else "any of these steps"
-        raise Conflict(f"{min(stale)!r:.70} is not the open request of {which}. {way_forward}")
+        which = f"step {steps[0].path}" if len(steps) == 1 else "any of these steps"
+        raise Conflict(f"{min(stale)!r:.70} is not the open request of {which}. " + way_forward)
     for step in steps:
         # A step asks again only after an attempt, so until then there is one request that a vote can mean.
-        if step.lease and step.request["id"] not in named:
+        if step.attempts.lease and request_of(step).id not in named:
             raise Conflict(
-                f"Step {step.name} has asked again, so a vote must name its request. {way_forward}"
+                f"Step {step.path} has asked again, so a vote must name its request. " + way_forward
             )

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from tickseal.base.advice import advice
 from tickseal.errors import Forbidden, InvalidInput
 from tickseal.gateway.policy_mark import PolicyMark
+from tickseal.run.approvals import request_of
 from tickseal.run.state import Run
 from tickseal.run.step import Step
 from tickseal.settings.approvals import QUORUM_DEFAULT, ApprovalSettings, Narrowing, Policy
@@ -31,13 +33,13 @@ class Rules:
 
     def terms(self, run: Run, step: Step) -> Terms:
         """Refuses if the store has had a policy for the request's tier, and this process has none."""
-        tier = step.request["tier"]
+        tier = request_of(step).tier
         self._mark.require(tier)
         policy = self._policies.get(tier, Policy())
-        narrow = policy.workflows.get(run.started["workflow"], Narrowing())
-        expiries = [step.request["asked_at"] + each.expiry_ms for each in (policy, narrow) if each.expiry_ms]
+        narrow = policy.workflows.get(run.started.workflow, Narrowing())
+        expiries = [request_of(step).asked_at + each.expiry_ms for each in (policy, narrow) if each.expiry_ms]
         # A policy that is weaker than the one which signed the request may be another project's.
-        quorum = max(narrow.quorum or policy.quorum or QUORUM_DEFAULT[tier], step.request.get("quorum", 1))
+        quorum = max(narrow.quorum or policy.quorum or QUORUM_DEFAULT[tier], request_of(step).quorum or 1)
         return Terms(
             approvers=(policy.approvers if narrow.approvers is None else narrow.approvers) or [],
             quorum=1 if self._owner_approves else quorum,
@@ -59,18 +61,20 @@ class Rules:
         """The check that every vote passes. An identity is `KIND:ID`, such as `local:ada` or `aws:ARN`."""
         if self._owner_approves and identity.startswith("local:"):
             return identity
-        terms, tier, person = self.terms(run, step), step.request["tier"], self._people.get(identity)
+        terms, tier, person = self.terms(run, step), request_of(step).tier, self._people.get(identity)
         if person is None or person not in terms.approvers:
             raise Forbidden(
-                f"{identity} may not decide {tier} steps of {run.started['workflow']}. Approvers are listed "
+                f"{identity} may not decide {tier} steps of {run.started.workflow}. Approvers are listed "
                 f"under [approvals.{tier}] in tickseal.toml, and their identities under [people]."
             )
         if person in map(self._people.get, run.starters) and not terms.self_approval:
             raise Forbidden(f"{person} started this run, and so may not approve it. Ask another approver.")
         if terms.require_comment and not comment.strip():
             raise InvalidInput(
-                "The policy requires a comment, which a button cannot carry. "
-                f"Use approve or reject, as in: tickseal approve {run.id} '{step.name}' "
-                f"--request {step.request['id']} --comment TEXT"
+                advice(
+                    "The policy requires a comment, which a button cannot carry. "
+                    "Use approve or reject, as in",
+                    f"approve {run.id} '{step.path}' --request {request_of(step).id} --comment TEXT",
+                )
             )
         return person

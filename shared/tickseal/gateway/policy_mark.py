@@ -7,10 +7,11 @@ has no owner, so with no policy nobody may vote.
 from contextlib import suppress
 from pathlib import Path
 
+from tickseal.base.advice import advice
 from tickseal.errors import Corrupt, Forbidden, Unavailable
 from tickseal.journal.keys import Keyring
 from tickseal.journal.survey import Survey
-from tickseal.run.events import Event
+from tickseal.run.events import Event, RequestSigned, Voted
 from tickseal.settings import SETTINGS_FILE, load_settings
 from tickseal.settings.approvals import ApprovalSettings
 from tickseal.store.port import Vault
@@ -55,9 +56,12 @@ class PolicyMark:
         if marked != [_NONE] and (not self._tiers or tier in marked):
             table = f"[approvals.{tier}]" if self._tiers else "[approvals]"
             raise Forbidden(
-                f"This store has had an approval policy, and this process has no {table}, so it may not "
-                "act. Go to the folder of the project's tickseal.toml, or in Python give its settings. "
-                "If the policy was removed on purpose, say so with: tickseal keys --forget-policy"
+                advice(
+                    f"This store has had an approval policy, and this process has no {table}, so it may not "
+                    "act. Go to the folder of the project's tickseal.toml, or in Python give its settings. "
+                    "If the policy was removed on purpose, say so with",
+                    "keys --forget-policy",
+                )
             )
 
     def forget(self) -> None:
@@ -97,8 +101,6 @@ class PolicyMark:
 
 def _shows_policy(event: Event) -> bool:
     """With no policy, a request has no approvers and a quorum of 1, and a voter has only an identity."""
-    return (
-        bool(event.get("approvers"))
-        or event.get("quorum") != 1
-        or event.get("approver") != event.get("identity")
-    )
+    if isinstance(event, RequestSigned):
+        return bool(event.approvers) or event.quorum != 1
+    return isinstance(event, Voted) and (event.quorum != 1 or event.approver != event.identity)

@@ -1,5 +1,6 @@
 """Tells approvers of requests: keeps the list of open ones, and posts and closes their chat messages."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from tickseal.base.values import Json
@@ -10,8 +11,16 @@ from tickseal.gateway.chat_calls import ChatCalls
 from tickseal.gateway.hints import Entry, Hints, Listing
 from tickseal.gateway.policy import Rules, Terms
 from tickseal.journal.journal import Journal, Ledger
-from tickseal.run import facts
-from tickseal.run.events import Event
+from tickseal.run import approvals
+from tickseal.run.approvals import request_of
+from tickseal.run.messages import (
+    RequestApproved,
+    RequestCancelled,
+    RequestClosed,
+    RequestExpired,
+    RequestOpened,
+    ToGateway,
+)
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
 from tickseal.store.port import RunKey
@@ -27,19 +36,22 @@ class Requests:
         self._channels = channels
         self._calls = ChatCalls(ledger.clock)
 
-    def receive(self, key: RunKey, messages: list[Event], *, is_stack: bool = False) -> None:
-        """Take a run's news. If a chat tool fails, the rest is done, and the run sends the same again.
+    def receive(self, key: RunKey, messages: Sequence[ToGateway], *, is_stack: bool = False) -> None:
+        """Open and close a run's requests.
 
-        A stack's approval function has the deployed policy, even if that is none. A tick may have missed it.
+        If a chat tool fails, the rest is done and the run sends all again.
+
+        `is_stack` says that this is a stack's approval function, whose policy is the deployed one even if it
+        is empty. In any other process, a missing policy may only mean that its settings were not found.
         """
         give_up_at = self._ledger.clock.now_ms() + BATCH_MS_MAX
-        asked = [message for message in messages if message["news"] == "asked"]
+        asked = [message for message in messages if isinstance(message, RequestOpened)]
         try:
             if asked:
                 self._open(Journal(self._ledger, key).refresh(), asked, give_up_at, is_stack)
         finally:
             for message in messages:
-                if message["news"] != "asked":
+                if not isinstance(message, RequestOpened):
                     self._close(key, message, give_up_at)
 
     def shown(self, journal: Journal, step: Step, tool: str) -> Json:
@@ -47,15 +59,15 @@ class Requests:
 
         `tool` stands in for the policy's, if that names none.
         """
-        if "shown" in step.request:
-            return journal.values.get(step.request["shown"])
+        if posted := request_of(step).shown:
+            return journal.values.get(posted)
         tool = (self._rules.terms(journal.state.run, step).channel or tool).partition(":")[0]
         return {"tool": tool, "text": self.text(journal, step, tool)}
 
     def text(self, journal: Journal, step: Step, tool: str) -> str:
         return self._channels.get(tool).render(self._notice(journal, step))
 
-    def _open(self, journal: Journal, asked: list[Event], give_up_at: int, is_stack: bool) -> None:
+    def _open(self, journal: Journal, asked: list[RequestOpened], give_up_at: int, is_stack: bool) -> None:
         now = self._ledger.clock.now_ms()
         steps = [step for message in asked if (step := _still_open(journal, message, now))]
         # All are listed before any is posted, so that an outage hides none from the command line.
@@ -65,48 +77,48 @@ class Requests:
 
         def sign(turn: Turn) -> None:
             for message in asked:
-                if (step := _still_open(journal, message, turn.now)) and step.name in terms_of:
-                    terms = terms_of[step.name]
-                    facts.sign_request(
-                        turn, step, terms.approvers, terms.quorum, terms.until, shown.get(step.name)
+                if (step := _still_open(journal, message, turn.now)) and step.path in terms_of:
+                    terms = terms_of[step.path]
+                    approvals.sign_request(
+                        turn, step, terms.approvers, terms.quorum, terms.until, shown.get(step.path)
                     )
 
         terms_of: dict[str, Terms] = {}
         for step in steps:
             try:
                 if not is_stack:
-                    self._rules.require_for_tick(step.request["tier"])
-                terms_of[step.name] = self._rules.terms(journal.state.run, step)
+                    self._rules.require_for_tick(request_of(step).tier)
+                terms_of[step.path] = self._rules.terms(journal.state.run, step)
             except Forbidden as fault:  # left for a gateway that has the policy of its tier
                 refusal = fault
         try:
             for step, listing in zip(steps, listings, strict=True):
-                channel = terms_of[step.name].channel if step.name in terms_of else None
-                if channel and "shown" not in step.request:
-                    shown[step.name] = self._post(journal, step, listing, channel, give_up_at)
+                channel = terms_of[step.path].channel if step.path in terms_of else None
+                if channel and request_of(step).shown is None:
+                    shown[step.path] = self._post(journal, step, listing, channel, give_up_at)
         finally:
             journal.update("gateway", sign)
         if refusal:
             raise refusal
 
     def _list(self, key: RunKey, step: Step) -> Listing:
-        entry = Entry(run=key.run_id, step=step.name)
-        if self.hints.put_entry(key.tenant, step.request["id"], entry, 0):
+        entry = Entry(run=key.run_id, step=step.path)
+        if self.hints.put_entry(key.tenant, request_of(step).id, entry, 0):
             return Listing(entry, 1)
-        return self.hints.listing(key.tenant, step.request["id"])
+        return self.hints.listing(key.tenant, request_of(step).id)
 
     def _post(self, journal: Journal, step: Step, listing: Listing, channel: str, give_up_at: int) -> Json:
-        key, request_id = journal.key, step.request["id"]
+        key, request_id = journal.key, request_of(step).id
         tool, _, target = channel.partition(":")
         shown = self.shown(journal, step, tool)
         if listing.entry and listing.entry.text == shown["text"]:
             return shown  # posted by a gateway that stopped before it could sign
         self._check_time(give_up_at)
-        self.hints.put_handle(request_id, key, step.name)
+        self.hints.put_handle(request_id, key, step.path)
         with self._calls.calling(channel):
             reference = self._channels.get(tool).post(target, self._notice(journal, step), shown["text"])
         entry = Entry(
-            run=key.run_id, step=step.name, channel=channel, reference=reference, text=shown["text"]
+            run=key.run_id, step=step.path, channel=channel, reference=reference, text=shown["text"]
         )
         if not self.hints.put_entry(key.tenant, request_id, entry, listing.revision):
             # Another tick has posted it too, or it has closed meanwhile.
@@ -114,16 +126,16 @@ class Requests:
                 self._channels.get(tool).close(target, reference, shown["text"], "This copy is out of date.")
         return shown
 
-    def _close(self, key: RunKey, message: Event, give_up_at: int) -> None:
+    def _close(self, key: RunKey, message: RequestClosed, give_up_at: int) -> None:
         while True:
-            entry, revision = self.hints.listing(key.tenant, message["request"])
+            entry, revision = self.hints.listing(key.tenant, message.request)
             if entry and entry.channel:
                 self._check_time(give_up_at)
                 tool, _, target = entry.channel.partition(":")
                 # A damaged reference names no message to close.
                 with suppress(LookupError, TypeError), self._calls.calling(entry.channel):
                     self._channels.get(tool).close(target, entry.reference, entry.text, _outcome(message))
-            if not revision or self.hints.delete_entry(key.tenant, message["request"], revision):
+            if not revision or self.hints.delete_entry(key.tenant, message.request, revision):
                 return
 
     def _check_time(self, give_up_at: int) -> None:
@@ -131,39 +143,38 @@ class Requests:
             raise Unavailable("The chat tool is slow, so some messages are left for later.")
 
     def _notice(self, journal: Journal, step: Step) -> Notice:
-        run, node, request = journal.state.run, journal.state.node(step), step.request
+        run, node, request = journal.state.run, journal.state.node(step.path), request_of(step)
         terms = self._rules.terms(run, step)
         return Notice(
-            request=request["id"],
+            request=request.id,
             tenant=run.tenant,
-            workflow=run.started["workflow"],
-            version=run.started["version"],
+            workflow=run.started.workflow,
+            version=run.started.version,
             run_id=run.id,
-            step=step.name,
+            step=step.path,
             uses=node.uses,
-            tier=request["tier"],
-            message=request["message"],
-            input=journal.values.get(request["input"]),
-            input_hash=request["input"]["hash"],
+            tier=request.tier,
+            message=request.message,
+            input=journal.values.get(request.input),
+            input_hash=request.input.hash,
             config=node.config,
             quorum=terms.quorum,
             expires_at=terms.until,
         )
 
 
-def _still_open(journal: Journal, message: Event, now: int) -> Step | None:
-    step = journal.state.steps.get(message["step"])
+def _still_open(journal: Journal, message: RequestOpened, now: int) -> Step | None:
+    step = journal.state.steps.get(message.step)
     is_open = (
-        step is not None and step.is_listening("approval", now) and step.request["id"] == message["request"]
+        step is not None and step.is_listening("approval", now) and request_of(step).id == message.request
     )
     return step if is_open else None
 
 
-def _outcome(message: Event) -> str:
-    if message["news"] == "expired":
+def _outcome(message: RequestClosed) -> str:
+    if isinstance(message, RequestExpired):
         return "Expired: nobody decided in time."
-    if message["news"] == "cancelled":
+    if isinstance(message, RequestCancelled):
         return "Cancelled: the run is stopping, and this step will not run."
-    return (
-        f"{message['news'].capitalize()} by {', '.join(message['approvers'])}. {message['comment']}".strip()
-    )
+    verdict = "Approved" if isinstance(message, RequestApproved) else "Rejected"
+    return f"{verdict} by {', '.join(message.approvers)}. {message.comment}".strip()

@@ -9,15 +9,19 @@ from typing import NamedTuple
 from tickseal.base.values import Json, digest, value_hash
 from tickseal.errors import Corrupt, InvalidInput
 from tickseal.journal import statements
-from tickseal.journal.chain import LOG_FORMAT, Chain, Link
+from tickseal.journal.chain import Chain
 from tickseal.journal.export import Call, Calls, Writer, end_of, needed_at_hand, with_tip
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.journal.keys import PublicKeys
+from tickseal.journal.records import LOG_FORMAT, Link
 from tickseal.journal.versions import verify_version
 from tickseal.program.compiled import Program
 from tickseal.program.inputs import accepted
-from tickseal.run.events import Event
-from tickseal.run.refs import Ref, Values, blob_name
+from tickseal.run.fields import Called
+from tickseal.run.messages import CallChild
+from tickseal.run.refs import Blob, Ref, digest_in
+from tickseal.run.snapshot import snapshot_of
+from tickseal.run.values import Values
 from tickseal.store.port import Record, RunKey
 
 
@@ -29,8 +33,7 @@ class Verified(NamedTuple):
 
     def value(self, ref: Ref) -> Json:
         """One of the values that an export gives with each record that names them."""
-        name = blob_name(ref)
-        return json.loads(self.blobs[name]) if name else ref["value"]
+        return Values(self.chain.key.run_id, self.blobs.__getitem__).get(ref)
 
 
 def verify_stored(ledger: Ledger, key: RunKey, keys: PublicKeys) -> Iterator[Verified]:
@@ -123,8 +126,8 @@ class _RunReader:
     ) -> None:
         self._keys, self._programs, self._header = keys, programs, header
         self._parent, self._call = parent, call
-        self.callers: tuple[str, ...] = (*parent.callers, call.sent["step"]) if parent and call else ()
-        self.chain = Chain(key, keys, self._program, Values(self._blob), archive=False)
+        self.callers: tuple[str, ...] = (*parent.callers, call.sent.step) if parent and call else ()
+        self.chain = Chain(key, keys, self._program, Values(key.run_id, self._blob), archive=False)
         self.next_seq = 0
         self._blobs: dict[str, bytes] = {}  # since the last record
         self._blobs_seen: set[str] = set()
@@ -134,7 +137,7 @@ class _RunReader:
 
     def blob(self, line: Json) -> None:
         data = line["data"].encode()
-        if digest(data) != line["blob"]:
+        if digest(data) != digest_in(line["blob"]):
             raise Corrupt(f"A value of record {self.next_seq} does not match its hash.")
         self._blobs[line["blob"]] = data
 
@@ -152,8 +155,8 @@ class _RunReader:
             raise Corrupt(f"Record {self.next_seq} of run {self.chain.key.run_id} is missing.")
         self._owe_running()
         self._require_children()
-        run, ended = self.chain.state.run, self._call and self._call.ended
-        if ended and any(ended[name] != getattr(run, name) for name in ("state", "output", "error")):
+        run, ended = self.chain.state.run, self._call.ended if self._call else None
+        if ended and (ended.state, ended.output, ended.error) != (run.state, run.output, run.error):
             raise Corrupt(f"The child {run.id} does not end with the result that its parent logged.")
 
     def _owe_running(self) -> None:
@@ -165,23 +168,23 @@ class _RunReader:
         if self._owed:
             raise Corrupt(f"The child {self._owed[0].child} of run {self.chain.key.run_id} is missing.")
 
-    def _require_called(self, parent: str, sent: Event) -> None:
+    def _require_called(self, parent: str, sent: CallChild) -> None:
+        """Refuse a child that is not the one that this message started."""
         state = self.chain.state
         started, text = state.run.started, self._header["input"]
-        # A redriven child has the nonce of the one that it takes up.
-        link = "redrive_of" if "redrive_of" in started else "nonce"
-        origin = {"run": parent, "step": sent["step"], "kind": "call"}
-        expected = {**sent["pin"], "origin": origin, link: sent.get(link)}
-        if any(started.get(name) != value for name, value in expected.items()):
-            raise Corrupt(f"Run {state.run.id} is not the child that step {sent['step']} of {parent} called.")
+        # In format 1, a redriven child has the nonce of the one that it takes up.
+        is_linked = (
+            started.redrive_of == sent.redrive_of if started.redrive_of else started.nonce == sent.nonce
+        )
+        if not (is_linked and started.pin == sent.pin and started.origin == Called(parent, sent.step)):
+            raise Corrupt(f"Run {state.run.id} is not the child that step {sent.step} of {parent} called.")
         with suppress(InvalidInput):
-            if digest(text.encode()) == sent["input"]["hash"]:
-                schema, converts = (
-                    state.program.sealed["input"],
-                    "converts_integers" in self._header["version"],
+            if digest(text.encode()) == sent.input.hash:
+                converts = "converts_integers" in self._header["version"]
+                with_defaults = accepted(
+                    state.program.sealed["input"], json.loads(text), "The input", converts
                 )
-                with_defaults = accepted(schema, json.loads(text), "The input", converts)
-                if value_hash(with_defaults) == started["input"]["hash"]:
+                if value_hash(with_defaults) == started.input.hash:
                     return
         raise Corrupt(f"The child {state.run.id} does not have the input that its parent sent.")
 
@@ -208,10 +211,10 @@ class _RunReader:
         [link] = chain.read(
             [Record(self.next_seq, line["record"].encode(), bytes.fromhex(line["signature"]))]
         )
-        named = set(link.blobs())
+        named = set(link.blob_names())
         if self._blobs.keys() != (named - self._blobs_seen) | needed_at_hand(link):
             raise Corrupt(f"Record {self.next_seq} does not come with the values that it names.")
-        if link.snapshot and link.snapshot["hash"] != value_hash(chain.state.snapshot()):
+        if link.snapshot and _digest_of(link.snapshot, chain) != digest(snapshot_of(chain.state)):
             raise Corrupt(f"The snapshot in record {self.next_seq} is not the fold of the records before it.")
         if self._parent and self._call and self.next_seq == 0:
             self._require_called(self._parent.chain.key.run_id, self._call.sent)
@@ -220,3 +223,7 @@ class _RunReader:
         blobs, self._blobs = self._blobs, {}
         self.next_seq += 1
         return Verified(chain, link, blobs, self.callers)
+
+
+def _digest_of(stored: Ref, chain: Chain) -> str:
+    return stored.digest if isinstance(stored, Blob) else digest(chain.values.data(stored))

@@ -2,6 +2,7 @@
 
 from tickseal.base.values import digest
 from tickseal.errors import Corrupt
+from tickseal.run.refs import digest_in
 from tickseal.store.port import Store
 
 
@@ -9,6 +10,6 @@ def read_blob(store: Store, tenant: str, name: str) -> bytes:
     data = store.blob(tenant, name)
     if data is None:
         raise Corrupt(f"The stored value {name} is missing.")
-    if digest(data) != name:
+    if digest(data) != digest_in(name):
         raise Corrupt(f"The stored value {name} does not match its hash.")
     return data

@@ -7,17 +7,21 @@ JOURNALS_MAX = 32
 
 
 class JournalCache:
-    """Each may be behind its store, so refresh it. None may be ahead: `clear` after a commit in doubt."""
+    """A journal from here may be behind its store, so refresh it.
+
+    None may be ahead of the store, so `clear` them all after a commit that may have failed.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._journals: dict[RunKey, Journal] = {}
+        self._journals: dict[RunKey, Journal] = {}  # the oldest first
 
     def take(self, key: RunKey) -> Journal:
         return self._journals.pop(key, None) or Journal(self._ledger, key)
 
     def keep(self, journal: Journal) -> None:
-        if journal.state.run.open_groups:  # only a list makes a state wide, and its children many
+        """Only a run with an open list is kept. Any other is quick to load, and has few children."""
+        if journal.state.run.open_lists:
             self._journals[journal.key] = journal
             for oldest in list(self._journals)[:-JOURNALS_MAX]:
                 self._journals.pop(oldest, None)

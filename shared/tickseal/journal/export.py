@@ -21,9 +21,11 @@ from tickseal.base.values import Json, canonical, digest
 from tickseal.errors import Corrupt, NotFound
 from tickseal.journal import statements
 from tickseal.journal.blobs import read_blob
-from tickseal.journal.chain import LOG_FORMAT, Chain, Link
+from tickseal.journal.chain import Chain
 from tickseal.journal.journal import Journal, Ledger
-from tickseal.run.events import Event, blobs_of, run_named
+from tickseal.journal.records import LOG_FORMAT, Link
+from tickseal.run.events import ChildEnded, MessageSent, RequestSigned, StepWaiting, Voted
+from tickseal.run.messages import CallChild, run_named
 from tickseal.run.state import RunState
 from tickseal.store.port import RunKey
 
@@ -39,38 +41,39 @@ def export(ledger: Ledger, key: RunKey) -> Iterator[bytes]:
 class Call(NamedTuple):
     """What a parent's log says of one child."""
 
-    sent: Event
-    ended: Event | None = None
-
-    @property
-    def child(self) -> str:
-        return run_named(self.sent["to"])
+    child: str
+    sent: CallChild
+    ended: ChildEnded | None = None
 
 
 class Calls:
     """Which children an export holds, and where. Its writer and its reader both go by this."""
 
     def __init__(self) -> None:
-        self._open: dict[str, Event] = {}  # by step
+        self._open: dict[str, Call] = {}  # by step
 
     def ended_in(self, link: Link) -> list[Call]:
+        """Take the next record, and return the children whose ends it holds."""
         ended = []
         for event in link.events:
-            if event["type"] == "message_sent" and event["news"] == "call":
-                self._open[event["step"]] = event
-            elif event["type"] == "child_ended":
-                ended.append(Call(self._open.pop(event["step"]), event))
+            if isinstance(event, MessageSent) and isinstance(event.message, CallChild):
+                self._open[event.message.step] = Call(run_named(event.to), event.message)
+            elif isinstance(event, ChildEnded):
+                ended.append(self._open.pop(event.step)._replace(ended=event))
         return ended
 
     def running(self, state: RunState) -> list[Call]:
-        """Not those whose start was refused or is still in the outbox, as they may not exist."""
-        unsent = {message["to"] for message in state.outbox.values() if message["news"] == "call"}
+        """The children that have not ended.
+
+        One whose start was refused, or is in the outbox, may not exist.
+        """
+        unsent = {run_named(each.to) for each in state.outbox.values() if isinstance(each.message, CallChild)}
         return [
-            Call(sent)
-            for name, sent in self._open.items()
-            if sent["to"] not in unsent
-            and name in state.steps
-            and state.steps[name].awaits(run_named(sent["to"]))
+            call
+            for call in self._open.values()
+            if call.child not in unsent
+            and (step := state.steps.get(call.sent.step))
+            and step.awaits(call.child)
         ]
 
 
@@ -85,9 +88,9 @@ class Writer:
         sent: set[str] = set()
         for link in journal.replay(every_signature=True):
             if link.record.seq == 0:
-                yield self._header(journal, link.events[0], call)
+                yield self._header(journal, call)
             again = needed_at_hand(link)
-            for name in dict.fromkeys(link.blobs()):
+            for name in dict.fromkeys(link.blob_names()):
                 if name not in sent or name in again:
                     sent.add(name)
                     yield {"blob": name, "data": self._text(journal, name)}
@@ -105,27 +108,34 @@ class Writer:
             self.tips = with_tip(self.tips, journal.chain)
             yield {"child_end": call.child}
 
-    def _header(self, journal: Journal, started: Event, call: Call | None) -> Json:
-        tenant, run_id = journal.key
-        seal = started["seal"]
+    def _header(self, journal: Journal, call: Call | None) -> Json:
+        (tenant, run_id), started = journal.key, journal.state.run.started
+        seal = started.seal
         pin = {
-            "version": self._ledger.versions.get(tenant, started["workflow"], started["version"]),
+            "version": self._ledger.versions.get(tenant, started.workflow, started.version).statement,
             "program": None if seal in self._seals else self._text(journal, seal),
         }
         self._seals.add(seal)
         if call is None:
             return {"export": LOG_FORMAT, "tenant": tenant, "run": run_id, **pin}
-        return {"child": run_id, "input": canonical(journal.values.get(call.sent["input"])).decode(), **pin}
+        return {"child": run_id, "input": canonical(journal.values.get(call.sent.input)).decode(), **pin}
 
     def _text(self, journal: Journal, name: str) -> str:
         return read_blob(self._ledger.store, journal.key.tenant, name).decode()
 
 
 def needed_at_hand(link: Link) -> set[str]:
-    """A reader keeps no blob past its record, so a record's events and what approvers saw come each time."""
-    asking = (event for event in link.events if "request" in event or "binding" in event)
-    named = {name for event in asking for name in blobs_of(event)}
-    return named | {link.events_blob} if link.events_blob else named
+    """The blobs that come with this record even if an earlier one named them, as a reader keeps none.
+
+    They are the record's events, and what approvers were asked and shown.
+    """
+    asking = (
+        event
+        for event in link.events
+        if isinstance(event, RequestSigned | Voted) or (isinstance(event, StepWaiting) and event.request)
+    )
+    named = {blob.name for event in asking for blob in event.blobs()}
+    return named | {link.body.events_blob.name} if link.body.events_blob else named
 
 
 def with_tip(tips: str, child: Chain) -> str:

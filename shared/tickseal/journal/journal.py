@@ -1,29 +1,34 @@
 """One run's log in a store, and the one loop that appends to it.
 
-Every append parks the head in the same transaction, so whatever makes work due also says so. The one
-exception is a tick that is driving the run, which passes its own `parking`. A park also sends a wake-up
-for the time that it wrote.
+To **park** a run is to write its head: its state, its tip, and when it is next due. Every append parks in the
+same transaction, so that whatever gives a run work also makes it due, and then asks for a tick at that time.
+The one exception is a tick that holds the run and will come back to it, which saves that write.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from tickseal.base.advice import advice
+from tickseal.base.cache import Cache
 from tickseal.base.clock import Clock
-from tickseal.base.values import encoded
 from tickseal.errors import Corrupt, NotFound, Unavailable
 from tickseal.journal.blobs import read_blob
-from tickseal.journal.chain import Chain, Link
+from tickseal.journal.chain import Chain
 from tickseal.journal.keys import Keyring
 from tickseal.journal.reading import read_head, read_log
+from tickseal.journal.records import Link
 from tickseal.journal.versions import Versions
 from tickseal.journal.wakeups import Wake, Wakeups
-from tickseal.run import fold
-from tickseal.run.events import Event, Role, signer_of
-from tickseal.run.refs import Values
-from tickseal.run.state import RECHECK_MS, SNAPSHOT_FORMAT, RunState
+from tickseal.run import fold, outlook
+from tickseal.run.events import RunStarted
+from tickseal.run.fields import Role
+from tickseal.run.outlook import RECHECK_MS
+from tickseal.run.state import RunState
 from tickseal.run.turn import Turn
+from tickseal.run.values import CACHE_BYTES_MAX, Values
+from tickseal.run.view import View
 from tickseal.store.port import Head, Park, RunKey, Store
 
 T = TypeVar("T")
@@ -41,27 +46,40 @@ class Ledger:
     versions: Versions
     clock: Clock
     wakeups: Wakeups = field(default_factory=Wakeups)
+    parsed_blobs: Cache = field(default_factory=partial(Cache, CACHE_BYTES_MAX))
 
     def wake(self, *wakes: Wake) -> None:
-        """Whatever writes a `due_at` calls this afterwards. For a document, the wake-up names no run."""
+        """Ask for ticks. Whatever writes a `due_at` calls this afterwards."""
         self.wakeups.send(self.clock, wakes)
 
 
 class Parking(NamedTuple):
     due_at: int | None
-    keeps_place: bool  # a run that is already due stays where it is in the line
+    keeps_place: bool  # a run that is already due keeps its earlier `due_at`, and so its place in the queue
+
+
+class Appended(NamedTuple, Generic[T]):
+    """What came of `Journal.update`."""
+
+    outcome: T  # what the change returned
+    link: Link | None  # None if it emitted nothing
+    is_parked: bool
+    has_woken: bool  # a tick has been asked for
 
 
 class Journal:
     def __init__(self, ledger: Ledger, key: RunKey, *, whole: bool = False) -> None:
         """Reads nothing yet. A `whole` journal starts from the first record, and keeps every step."""
         self.key = key
+        self.head_if_read: Head | None = None  # it may have been read although the log then could not be
         self._ledger = ledger
         self._whole = whole
-        self.head: Head
-        self.written: list[Event] = []  # by the latest update
-        self.has_woken = False  # whether that update asked for a tick
-        self.forget()
+        self.chain = self._new_chain()
+
+    @property
+    def head(self) -> Head:
+        assert self.head_if_read is not None, "a journal is refreshed or created before it is used"
+        return self.head_if_read
 
     @property
     def state(self) -> RunState:
@@ -71,13 +89,20 @@ class Journal:
     def values(self) -> Values:
         return self.chain.values
 
+    @property
+    def view(self) -> View:
+        return View(self.state, self.values)
+
     def forget(self) -> None:
         """Drop what is in memory, which may be ahead of what the store kept."""
-        ledger = self._ledger
-        values = Values(partial(read_blob, ledger.store, self.key.tenant))
-        self.chain = Chain(
-            self.key, ledger.keyring.public, ledger.versions.program, values, archive=self._whole
-        )
+        self.chain = self._new_chain()
+
+    def _new_chain(self) -> Chain:
+        ledger, (tenant, run_id) = self._ledger, self.key
+        # A reader of the whole run is there to see what is stored, so it takes nothing from the cache.
+        cache = None if self._whole else ledger.parsed_blobs
+        values = Values(run_id, partial(read_blob, ledger.store, tenant), cache)
+        return Chain(self.key, ledger.keyring.public, ledger.versions.program, values, archive=self._whole)
 
     def refresh(self) -> "Journal":
         for _ in self.replay():
@@ -85,13 +110,16 @@ class Journal:
         return self
 
     def replay(self, *, every_signature: bool = False) -> Iterator[Link]:
-        """Read what is new. The head goes first, so that the log can only be ahead of it."""
+        """Read and fold the records that are new.
+
+        The head is read first, so the log can only be ahead of it.
+        """
         head = read_head(self._ledger.store, self._ledger.clock, self.key)
         if head is None:
-            raise NotFound(f"There is no run {self.key.run_id!r}. List the runs with: tickseal runs")
+            raise NotFound(advice(f"There is no run {self.key.run_id!r}. List the runs with", "runs"))
         if self.chain.next_seq and head.snapshot_seq < self.head.snapshot_seq and not self._whole:
-            self.forget()  # someone has found a fault behind the snapshot that this began from
-        self.head, chain = head, self.chain
+            self.forget()  # someone has found a fault before the snapshot that this journal began from
+        self.head_if_read, chain = head, self.chain
         try:
             for link in self._new_links(every_signature):
                 if link.record.seq == head.tip_seq and head.tip_hash not in (link.hash, ""):
@@ -115,39 +143,38 @@ class Journal:
             for records in [[record] for record in page] if every_signature else [page]:
                 yield from chain.read(records)
 
-    def create(self, started: Event, then: Callable[[Turn], object]) -> bool:
-        """False if there is such a run already."""
-        self.chain.begin(started)
-        turn = Turn(self.state, self.values, self._ledger.clock.now_ms())
-        turn.emit("run_started", **started)
+    def create(self, started: RunStarted, then: Callable[[Turn], object]) -> bool:
+        """Write the first record, with whatever `then` emits. False if there is such a run already."""
+        now = self._ledger.clock.now_ms()
+        self.chain.begin(started, now)
+        turn = fold.new_turn(self.state, self.values, now)
+        turn.events.append(started)
         then(turn)
-        link = self._prepare(turn, signer_of(turn.events[0]))
-        head = Head(
-            self.key, started["workflow"], started["version"], turn.now, "pending", 0, link.hash, turn.now
-        )
+        link = self._prepare(turn, started.signer)
+        head = Head(self.key, started.workflow, started.version, now, "pending", 0, link.hash, now)
         if not self._ledger.store.create(head, link.record):
             self.forget()
             return False
         self.chain.accept(link)
-        self.head = head
-        self._ledger.wake(Wake(self.key, turn.now))
+        self.head_if_read = head
+        self._ledger.wake(Wake(self.key, now))
         return True
 
     def update(
         self,
         role: Role,
         change: Callable[[Turn], T],
-        parking: Callable[[Turn, T], Parking | None] | None = None,
-    ) -> T:
+        parking_for: Callable[[Turn, T], Parking | None] | None = None,
+    ) -> Appended[T]:
         """Append what `change` emits. If another writer is first, read what was missed and call it again."""
         for _ in range(TRIES_MAX):
-            turn = Turn(self.state, self.values, self._ledger.clock.now_ms())
+            turn = fold.new_turn(self.state, self.values, self._ledger.clock.now_ms())
             try:
                 outcome = change(turn)
-                fold.settle(turn.state)
-                if self._write(turn, role, parking(turn, outcome) if parking else _outside_parking(turn)):
-                    self.written = turn.events
-                    return outcome
+                fold.end_record(turn.state)
+                parking = parking_for(turn, outcome) if parking_for else _outside_parking(turn)
+                if appended := self._write(turn, role, outcome, parking):
+                    return appended
             except BaseException:
                 turn.state.rollback()
                 raise
@@ -172,15 +199,15 @@ class Journal:
     def _amend_head(self, **changes: Any) -> None:
         changes = {"state": self.head.state, "live": self.head.live, **changes}
         if self._ledger.store.write(self.key, None, changes, Park(self.head.tip_seq, None)):
-            self.head = replace(self.head, **changes)
+            self.head_if_read = replace(self.head, **changes)
 
-    def _write(self, turn: Turn, role: Role, parking: Parking | None) -> bool:
+    def _write(self, turn: Turn, role: Role, outcome: T, parking: Parking | None) -> Appended[T] | None:
+        """None if another writer was first."""
         changes: dict[str, Any] = {}
         link = None
         if turn.events:
             if role == "engine" and self.chain.wants_snapshot and not turn.state.ended:
-                snapshot = self.values.put_encoded(encoded(turn.state.snapshot()))
-                turn.emit("snapshot_taken", state=snapshot, format=SNAPSHOT_FORMAT)
+                fold.take_snapshot(turn)
                 changes["snapshot_seq"] = self.chain.next_seq
             link = self._prepare(turn, role)
         park = None
@@ -189,26 +216,26 @@ class Journal:
             # Inserting a record is itself the proof that the log has not grown.
             park = Park(self.head.tip_seq, None if link else self.chain.next_seq)
         if (link or changes) and not self._ledger.store.write(
-            self.key, link and link.record, changes or None, park
+            self.key, link.record if link else None, changes or None, park
         ):
-            return False
+            return None
         if link:
             self.chain.accept(link)
         due_at = changes.get("due_at")
-        # The bound on self-waking: only a changed head wakes, and at once only if the log has grown.
-        self.has_woken = due_at is not None and (due_at > turn.now or changes["tip_seq"] > self.head.tip_seq)
+        # Ticks must not wake one another for ever. So one is asked for at once only if the log has grown.
+        has_woken = due_at is not None and (due_at > turn.now or changes["tip_seq"] > self.head.tip_seq)
         if changes:
-            self.head = replace(self.head, **changes)
-        if self.has_woken:
+            self.head_if_read = replace(self.head, **changes)
+        if has_woken:
             self._ledger.wake(Wake(self.key, changes["due_at"]))
-        return True
+        return Appended(outcome, link, parking is not None, has_woken)
 
     def _prepare(self, turn: Turn, role: Role) -> Link:
-        """Sign the record, and store its blobs first."""
+        """Sign the record and store its blobs, so that it never refers to one that is missing."""
         link = self.chain.next_link(turn.events, turn.now, self._ledger.keyring.signer(role))
         unsaved = self.values.unsaved
         if unsaved:
-            store, names = self._ledger.store, unsaved.keys() & link.blobs()
+            store, names = self._ledger.store, unsaved.keys() & link.blob_names()
             store.gather(
                 [partial(store.put_blob, self.key.tenant, name, unsaved[name]) for name in sorted(names)]
             )
@@ -216,9 +243,9 @@ class Journal:
         return link
 
     def _parked(self, turn: Turn, parking: Parking, link: Link | None) -> dict[str, Any]:
-        """The head as this state has it, or nothing if the stored one serves as well."""
+        """The fields to write to the head, or none if the stored ones are as good."""
         state, head, due_at = turn.state, self.head, parking.due_at
-        review = state.review()
+        review = outlook.why_in_review(state)
         fields: dict[str, Any] = {
             "state": state.run.state,
             "live": not state.ended,
@@ -238,4 +265,4 @@ class Journal:
 def _outside_parking(turn: Turn) -> Parking | None:
     if not turn.events:
         return None
-    return Parking(turn.now if turn.state.outbox else turn.state.due_at(turn.now), keeps_place=True)
+    return Parking(turn.now if turn.state.outbox else outlook.due_at(turn.state, turn.now), keeps_place=True)

@@ -8,10 +8,11 @@ from nacl.bindings import crypto_sign, crypto_sign_seed_keypair
 from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
 
+from tickseal.base.advice import advice
 from tickseal.base.values import digest
 from tickseal.errors import Corrupt, Unavailable
 from tickseal.journal.survey import Survey
-from tickseal.run.events import Role
+from tickseal.run.fields import Role
 from tickseal.store.port import Vault
 
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -142,8 +143,11 @@ class Keyring:
             seed = self._get(f"private/{role}")  # another process may have made it just now
         if seed is None or not _SEED.fullmatch(seed):
             raise KeysLost(
-                f"The private key of the {role} is missing or damaged in {self._vault}. Restore it from "
-                f"a backup, or replace it with: tickseal keys --rotate {role}"
+                advice(
+                    f"The private key of the {role} is missing or damaged in {self._vault}. Restore it from "
+                    f"a backup, or replace it with",
+                    f"keys --rotate {role}",
+                )
             )
         return seed
 

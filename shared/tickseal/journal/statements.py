@@ -3,7 +3,7 @@
 from tickseal.base.values import Json, canonical
 from tickseal.errors import Corrupt
 from tickseal.journal.keys import PublicKeys, Signer
-from tickseal.run.events import Role
+from tickseal.run.fields import Role
 
 
 def signed(signer: Signer, kind: str, fields: Json) -> Json:

@@ -6,13 +6,14 @@ Nothing here is verified, so what it finds may be a reason to refuse, and never 
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
-from tickseal.base.values import Json
 from tickseal.errors import Corrupt
 from tickseal.journal.blobs import read_blob
-from tickseal.run.events import Event, Role
-from tickseal.run.refs import blob_name
-from tickseal.store.port import HeadFilter, Store, T
+from tickseal.journal.records import Body, body_of, opened
+from tickseal.run.events import Event
+from tickseal.run.fields import Role
+from tickseal.store.port import HeadFilter, Record, Store, T
 
 _END_OF_TIME = 2**53
 _MALFORMED = (Corrupt, LookupError, TypeError, ValueError)  # loading the item reports these
@@ -24,7 +25,9 @@ class Survey:
         self.is_local = is_local
         # A shared store cannot list its tenants, so the survey covers those that this process has met.
         self.met_tenants = {"default"}
-        self.may_read_due = False  # which shows one more. On a stack, only the tick may.
+        self.may_read_due = (
+            False  # the index of due work names a tenant too. On a stack, only a tick may read it.
+        )
 
     def publishers(self) -> Iterator[str]:
         """The signer of each version. A store with no version holds nothing signed."""
@@ -37,25 +40,22 @@ class Survey:
         return any(self._records_by(role))
 
     def gateway_events(self) -> Iterator[Event]:
-        for tenant, body in self._records_by("gateway"):
+        for record, body in self._records_by("gateway"):
             with suppress(*_MALFORMED):
-                events = body["events"]
-                if not isinstance(events, list):
-                    events = json.loads(read_blob(self._store, tenant, str(blob_name(events))))
-                yield from map(dict, events)
+                yield from opened(record, body, partial(read_blob, self._store, body.tenant)).events
 
-    def _records_by(self, role: Role) -> Iterator[tuple[str, Json]]:
-        """The tenant and body of each. This reads every log, so callers first rule out what they can."""
+    def _records_by(self, role: Role) -> Iterator[tuple[Record, Body]]:
+        """This reads every log, so callers first rule out what they can."""
         for tenant in self._tenants():
             for head in _readable(self._store.heads(tenant, HeadFilter())):
                 for record in (record for page in self._store.read(head.key, 0) for record in page):
                     with suppress(*_MALFORMED):
-                        body = json.loads(record.body)
-                        if str(body["signer"]).startswith(f"{role}/"):
-                            yield tenant, body
+                        if (body := body_of(record)).role == role:
+                            yield record, body
 
     def _tenants(self) -> Iterator[str]:
-        yield from sorted(getattr(self._store, "tenants", self.met_tenants.copy)())
+        listed = self._store.tenants()
+        yield from sorted(self.met_tenants.copy() if listed is None else listed)
         if self.may_read_due:
             yield from (due.key.tenant for due in self._store.due(_END_OF_TIME, 1))
 

@@ -3,32 +3,33 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from tickseal.base.advice import advice
 from tickseal.errors import Corrupt, InvalidInput
 from tickseal.journal import audit
 from tickseal.journal.export import export
 from tickseal.journal.keys import Keyring, PublicKeys
 from tickseal.operations.approval_models import ApprovalEvidence
-from tickseal.operations.base import Base
 from tickseal.operations.evidence import approvals_of
 from tickseal.operations.models import Verification
+from tickseal.operations.session import Session
 
 
-class Audit(Base):
-    def audit_export(self, run_id: str) -> Iterator[bytes]:
-        """The evidence of a run and its children as JSON Lines, which verify with public keys alone."""
-        # An export changes nothing, so it is signed by a keyring that does not ask for the policy.
-        return export(replace(self._ledger, keyring=Keyring(self._vault, self._survey)), self._key(run_id))
+def audit_export(session: Session, run_id: str) -> Iterator[bytes]:
+    # An export changes nothing, so it is signed by a keyring that does not ask for the policy.
+    return export(
+        replace(session.ledger, keyring=Keyring(session.vault, session.survey)), session.key(run_id)
+    )
 
-    def audit_verify(self, run_id: str, keys: Mapping[str, str] | None = None) -> Verification:
-        """Check every hash, signature, transition and snapshot of a stored run and its children."""
-        trusted = self._ledger.keyring.public if keys is None else _trusting(keys)
-        return _tally(audit.verify_stored(self._ledger, self._key(run_id), trusted))
 
-    def audit_show(self, run_id: str, step: str) -> list[ApprovalEvidence]:
-        """Who decided a step and what they saw, once all is verified. A child's is `CALLING_STEP:STEP`."""
-        return approvals_of(
-            audit.verify_stored(self._ledger, self._key(run_id), self._ledger.keyring.public), step
-        )
+def audit_verify(session: Session, run_id: str, keys: Mapping[str, str] | None = None) -> Verification:
+    trusted = session.ledger.keyring.public if keys is None else _trusting(keys)
+    return _tally(audit.verify_stored(session.ledger, session.key(run_id), trusted))
+
+
+def audit_show(session: Session, run_id: str, step: str) -> list[ApprovalEvidence]:
+    return approvals_of(
+        audit.verify_stored(session.ledger, session.key(run_id), session.ledger.keyring.public), step
+    )
 
 
 def show_export(lines: Iterable[bytes], keys: Mapping[str, str], step: str) -> list[ApprovalEvidence]:
@@ -47,7 +48,7 @@ def _trusting(keys: Mapping[str, str]) -> PublicKeys:
             return PublicKeys(keys.get)
     except (AttributeError, TypeError, ValueError):
         pass
-    raise InvalidInput("These are not public keys. Write them to a file with: tickseal keys --json")
+    raise InvalidInput(advice("These are not public keys. Write them to a file with", "keys --json"))
 
 
 def _tally(verified: Iterator[audit.Verified]) -> Verification:

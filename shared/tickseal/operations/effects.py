@@ -1,9 +1,11 @@
 """A lineage's effects as people see and settle them: in a status, in a dry run and in a resolution."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
+from tickseal.base.advice import advice
 from tickseal.base.values import copied, encoded
 from tickseal.engine.lifecycle.lineage import record_of
 from tickseal.engine.lifecycle.redrive import Redrive
@@ -12,19 +14,19 @@ from tickseal.journal.journal import Journal, Ledger
 from tickseal.operations.models import Change, Effect, RedrivePlan, Wait
 from tickseal.program.compiled import Node
 from tickseal.program.inputs import accepted
-from tickseal.run import resolution
+from tickseal.run import fold, resolutions
+from tickseal.run.fields import Hold, HoldCause
 from tickseal.run.inheritance import holds, marks
 from tickseal.run.inheritance.preview import Setting, preview
-from tickseal.run.inheritance.record import Entry, Index, handler_of, index_of
-from tickseal.run.refs import Values
-from tickseal.run.resolution import Resolution
+from tickseal.run.inheritance.record import Entry, handler_of
+from tickseal.run.resolutions import Resolution
 from tickseal.run.step import Step
-from tickseal.run.turn import Turn
+from tickseal.run.values import Values
 from tickseal.store.port import RunKey
 
 
 class Effects:
-    """Those of one run's lineage. The runs above it are loaded when they are first needed."""
+    """The effects of one run's lineage. The runs above it are loaded when they are first needed."""
 
     def __init__(self, ledger: Ledger, journal: Journal) -> None:
         self._ledger = ledger
@@ -32,31 +34,37 @@ class Effects:
         self._orphans_shown: set[str] = set()  # by handler
 
     def change_of(self, step: Step) -> Change:
+        """Why this step waits as `changed`."""
         journal = self._journals[0]
-        node = journal.state.node(step)
-        cause = step.hold["cause"]
+        node = journal.state.node(step.path)
+        cause, _ = _hold_of(step)
         entries: list[Entry] = []
         with suppress(Corrupt, NotFound):  # its arbiter is damaged, which that run's own status says
             cause, entries = self._obstacles(step)
             handler = handler_of(node.uses)
             if cause == "orphan" and handler not in self._orphans_shown:  # as `--release` frees them all
                 self._orphans_shown.add(handler)
-                *_, arbiter = self._upwards()
-                entries = list(holds.orphans(arbiter.state, _index(arbiter), handler))
-        arguments = node.bindings(Turn(journal.state, journal.values, 0).scope_of(step, node))
+                arbiter = self._arbiter()
+                entries = list(holds.orphans(arbiter.state, marks.index(arbiter.view), handler))
+        arguments = journal.view.input_of(step, node)
         effects = [_shown(entry, journal.values) for entry in entries]
         return Change(
             cause=cause, effects=effects, uses=node.uses, config=copied(node.config), input=copied(arguments)
         )
 
     def unclaimed(self) -> list[Effect]:
-        """Nothing for a failed run, as its redrive may yet claim them."""
+        """The earlier effects that no step took up.
+
+        A failed run has none, as its redrive may yet claim them.
+        """
         journal = self._journals[0]
         state, run = journal.state, journal.state.run
         if run.state not in ("completed", "cancelled") or not run.inheritance or run.arbiter:
             return []
         listed = []
-        for entry in (entry for effects in _index(journal).by_handler.values() for entry in effects):
+        for entry in (
+            entry for effects in marks.index(journal.view).by_handler.values() for entry in effects
+        ):
             mark = state.marks.get(entry.id)
             is_harmless = mark == "replaced" and not entry.matters
             if mark not in marks.TAKEN and not is_harmless:
@@ -65,18 +73,18 @@ class Effects:
 
     def resolve(self, answer: Resolution, effect_id: str | None) -> None:
         journal = self._journals[0]
-        turn = Turn(journal.state, journal.values, self._ledger.clock.now_ms())
-        step = resolution.step_to_resolve(turn, answer)
+        turn = fold.new_turn(journal.state, journal.values, self._ledger.clock.now_ms())
+        step = resolutions.step_to_resolve(turn, answer)
         takes_effect = step.reason == "changed" and answer.action in ("keep", "output")
         if effect_id is not None and not takes_effect:
             raise InvalidInput("An effect goes with --keep or --output, for a step that waits as `changed`.")
         effect = self._chosen(step, effect_id, answer.action) if takes_effect else None
         if effect:
-            resolution.result_for(turn, step, answer, effect)  # so that a refusal comes before any write
-            holder = next(each for each in self._upwards() if effect.id in _index(each).entries)
-            to = f"{journal.key.run_id} {step.name}"
-            holder.update("operator", partial(resolution.give, effect=effect, to=to, actor=answer.actor))
-        journal.update("operator", partial(resolution.resolve, resolution=answer, effect=effect))
+            resolutions.result_for(turn, step, answer, effect)  # so that a refusal comes before any write
+            holder = next(each for each in self._upwards() if effect.id in marks.index(each.view).entries)
+            to = f"{journal.key.run_id} {step.path}"
+            holder.update("operator", partial(resolutions.give, effect=effect, to=to, actor=answer.actor))
+        journal.update("operator", partial(resolutions.resolve, resolution=answer, effect=effect))
 
     def _chosen(self, step: Step, effect_id: str | None, action: str) -> Entry | None:
         run_id = self._journals[0].key.run_id
@@ -86,26 +94,30 @@ class Effects:
                 if action == "output":
                     return None
                 raise InvalidInput(
-                    f"Several effects hold it up. Name one with --effect. See: tickseal status {run_id}"
+                    advice("Several effects hold it up. Name one with --effect. See", f"status {run_id}")
                 )
             if not entries:
-                raise Conflict(f"Nothing holds step {step.name} up any more. See: tickseal status {run_id}")
+                raise Conflict(advice(f"Nothing holds step {step.path} up any more. See", f"status {run_id}"))
             return entries[0]
-        *_, arbiter = self._upwards()
-        handler = handler_of(self._journals[0].state.node(step).uses)
-        for entry in (*entries, *_index(arbiter).by_handler.get(handler, ())):
+        arbiter = self._arbiter()
+        handler = handler_of(self._journals[0].state.node(step.path).uses)
+        for entry in (*entries, *marks.index(arbiter.view).by_handler.get(handler, ())):
             if entry.id == effect_id:
                 return entry
         raise NotFound(
-            f"The lineage has no effect {effect_id!r:.70} of {handler}. See: tickseal status {run_id}"
+            advice(f"The lineage has no effect {effect_id!r:.70} of {handler}. See", f"status {run_id}")
         )
 
-    def _obstacles(self, step: Step) -> tuple[str, list[Entry]]:
+    def _obstacles(self, step: Step) -> tuple[HoldCause, list[Entry]]:
         """Its cause as things stand now, and the first few effects that hold it up."""
-        if "effect" in step.hold:
-            return step.hold["cause"], [_index(self._journals[0]).entries[step.hold["effect"]][0]]
-        *_, arbiter = self._upwards()
-        return holds.obstacles(arbiter.state, _index(arbiter), step.hold["check"]) or (step.hold["cause"], [])
+        cause, hold = _hold_of(step)
+        if hold.check is None:
+            return cause, [marks.index(self._journals[0].view).entries[str(hold.effect)][0]]
+        arbiter = self._arbiter()
+        return holds.obstacles(arbiter.state, marks.index(arbiter.view), hold.check) or (cause, [])
+
+    def _arbiter(self) -> Journal:
+        return list(self._upwards())[-1]
 
     def _upwards(self) -> Iterator[Journal]:
         for journal in self._journals:
@@ -118,8 +130,10 @@ class Effects:
 def plan_of(ledger: Ledger, redrive: Redrive, is_idempotent: Callable[[Node], bool]) -> RedrivePlan:
     old, values = redrive.old, redrive.old.values
     record = record_of(ledger, old.key, lambda value: values.put_encoded(encoded(value)))
-    program = ledger.versions.program(old.key.tenant, *redrive.pin)
-    given = values.get(old.state.run.started["input"])
+    program = ledger.versions.program(
+        old.key.tenant, redrive.pin.workflow, redrive.pin.version, redrive.pin.seal
+    )
+    given = values.get(old.state.run.started.input)
     run_input = accepted(program.sealed["input"], given, "The run's input", program.converts_integers)
     plan = preview(record, program, run_input, Setting(values, old.state.child_program, is_idempotent))
     held = []
@@ -134,10 +148,10 @@ def plan_of(ledger: Ledger, redrive: Redrive, is_idempotent: Callable[[Node], bo
     )
 
 
-def _index(journal: Journal) -> Index:
-    ref = journal.state.run.inheritance
-    assert ref is not None, "a run that holds a step has an inheritance, and so has each above it"
-    return index_of(journal.values, ref)
+def _hold_of(step: Step) -> tuple[HoldCause, Hold]:
+    hold = step.inheriting.hold
+    assert hold is not None and hold.cause is not None, "a step that waits as `changed` has a cause"
+    return hold.cause, hold
 
 
 def _shown(entry: Entry, values: Values) -> Effect:
@@ -148,7 +162,7 @@ def _shown(entry: Entry, values: Values) -> Effect:
         run_id=entry.run,
         step=entry.step,
         uses=entry.uses,
-        config=copied(effect.config),
+        config=json.loads(bytes(effect.config)),
         input=copied(values.get(effect.input)),
         in_doubt=effect.in_doubt,
     )

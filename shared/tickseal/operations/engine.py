@@ -1,36 +1,53 @@
-"""The Python API: every operation, wired to one store."""
+"""The Python API on a store. Each method only hands its session to a function of this package."""
 
+import copy
 import os
 import pwd
-import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from os import PathLike
-from pathlib import Path
-from typing import Self
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from tickseal.base.clock import Clock, SystemClock
+from tickseal.base.values import Json
 from tickseal.catalog.registry import Registry
-from tickseal.engine.delivery.outbox import Receiver
-from tickseal.engine.execution.deployment import Deployment
+from tickseal.engine.delivery.to_gateway import RemoteGateway, receiver_for
 from tickseal.engine.execution.executor import Executor
 from tickseal.engine.execution.pool import ProcessPool
-from tickseal.engine.scheduling.options import Machinery, Orders, Outcome
-from tickseal.errors import Conflict
-from tickseal.journal.keys import KeysLost
-from tickseal.journal.wakeups import Waker
-from tickseal.operations.approvals import Approvals
-from tickseal.operations.audit import Audit
-from tickseal.operations.deployment import Upkeep
-from tickseal.operations.hooks import Hooks
-from tickseal.operations.models import WorkflowVersion
-from tickseal.operations.reference import Reference
-from tickseal.operations.review import Review
-from tickseal.operations.ticks import Ticks
+from tickseal.engine.scheduling.options import Observer, Runtime, TickResult
+from tickseal.gateway.channel import Reply
+from tickseal.journal.wakeups import Wake, Waker
+from tickseal.operations import approvals as _approvals
+from tickseal.operations import audit, definitions, deployment, hooks, reference, review
+from tickseal.operations import runs as _runs
+from tickseal.operations.hooks import HookReceipt
+from tickseal.operations.models import TickReport
+from tickseal.operations.protocol import Operations
+from tickseal.operations.session import Session
+from tickseal.operations.ticks import Ticker
+from tickseal.run.fields import Role
 from tickseal.settings import Settings, load_settings
 from tickseal.store import open_store
 from tickseal.store.port import Store, Vault
 
+P = ParamSpec("P")
+T = TypeVar("T")
 
-class Engine(Reference, Hooks, Review, Approvals, Audit, Upkeep, Ticks):
+
+def _local(service: Callable[Concatenate[Session, P], T]) -> Callable[Concatenate["Engine", P], T]:
+    """The method that calls this function.
+
+    mypy checks it against the one of the same name in `Operations`.
+    """
+
+    @wraps(getattr(Operations, service.__name__), updated=())
+    def method(self: "Engine", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return service(self._session, *args, **kwargs)
+
+    return method
+
+
+class Engine(Operations):
     def __init__(
         self,
         store: Store,
@@ -41,16 +58,14 @@ class Engine(Reference, Hooks, Review, Approvals, Audit, Upkeep, Ticks):
         executor: Executor,
         *,
         is_local: bool,
-        gateway: Receiver | None = None,
+        gateway: RemoteGateway | None = None,
         waker: Waker | None = None,
     ) -> None:
         """Most callers want `open`. `gateway` and `waker` reach a gateway and ticks in other processes."""
-        super().__init__(store, vault, registry, settings, clock, is_local=is_local)
-        self._ledger.wakeups.waker = waker
-        deployment = Deployment(self._ledger, registry, settings, self._secrets)
-        gateway = gateway or self._gateway.requests.receive
-        self._machinery = Machinery(self._ledger, deployment, executor, gateway)
-        self._ticking = threading.Lock()
+        session = self._session = Session(store, vault, registry, settings, clock, is_local=is_local)
+        session.ledger.wakeups.waker = waker
+        to_gateway = receiver_for(session.gateway.requests.receive, gateway)
+        self._ticker = Ticker(session, Runtime(session.ledger, session.deployment, executor, to_gateway))
 
     @classmethod
     def open(
@@ -62,14 +77,14 @@ class Engine(Reference, Hooks, Review, Approvals, Audit, Upkeep, Ticks):
         actor: str | None = None,
         settings: Settings | None = None,
         clock: Clock | None = None,
-        gateway: Receiver | None = None,
+        gateway: RemoteGateway | None = None,
         waker: Waker | None = None,
     ) -> Self:
         """Open a SQLite file or `dynamodb://TABLE`. Settings come from `tickseal.toml` unless given."""
         settings = load_settings() if settings is None else settings
         registry = Registry() if registry is None else registry
         store, vault = open_store(os.fspath(location))
-        path: Path | None = getattr(store, "path", None)
+        path = store.path
         pool = ProcessPool(registry, settings.processes, path and path.with_name(f"{path.name}.workers"))
         engine = cls(
             store,
@@ -84,39 +99,164 @@ class Engine(Reference, Hooks, Review, Approvals, Audit, Upkeep, Ticks):
         )
         return engine.acting(actor=actor or local_identity(), tenant=tenant)
 
-    def publish_text(self, text: str, file: str = "<program>") -> WorkflowVersion:
-        self._require_authority("publisher")  # first, as contracts are pinned before the version is signed
-        return super().publish_text(text, file)
+    @property
+    def tenant(self) -> str:
+        return self._session.tenant
 
-    def _tick(self, orders: Orders) -> Outcome:
-        """On a local store, stop before any run is touched if this process lacks the keys or the policy.
+    @property
+    def actor(self) -> str:
+        return self._session.actor
 
-        On a shared store an idle tick must stay cheap, so lost keys show when it reads its first run.
-        """
-        if self._survey.is_local:
-            try:
-                self._require_authority("engine")
-            except KeysLost as fault:
-                raise Conflict(str(fault)) from None  # which ends a worker, unlike an outage
-        else:
-            self._survey.met_tenants.update(key.tenant for key in orders.only or ())
-            self._survey.may_read_due = True
-        return super()._tick(orders)
+    @property
+    def registry(self) -> Registry:
+        return self._session.registry
+
+    @property
+    def settings(self) -> Settings:
+        return self._session.settings
+
+    @property
+    def stack_tick_ms(self) -> int | None:
+        """How long a tick lasts, if a stack's ticks run the steps."""
+        return self._session.stack_tick_ms
+
+    @stack_tick_ms.setter
+    def stack_tick_ms(self, tick_ms: int | None) -> None:
+        self._session.stack_tick_ms = tick_ms
+
+    def acting(self, *, actor: str | None = None, tenant: str | None = None) -> Self:
+        other = copy.copy(self)
+        other._session = self._session.acting(actor, tenant)
+        return other
 
     def close(self) -> None:
-        """End the handler processes, and close the store."""
-        self._machinery.executor.close()
-        self._store.close()
+        self._ticker.runtime.executor.close()
+        self._session.store.close()
 
-    def __enter__(self) -> Self:
-        return self
+    # Workflows.
+    validate_text = _local(definitions.validate_text)
+    check_text = _local(definitions.check_text)
+    publish_text = _local(definitions.publish_text)
+    workflows = _local(definitions.workflows)
+    versions = _local(definitions.versions)
+    draft = _local(definitions.draft)
+    save_draft = _local(definitions.save_draft)
+    layout = _local(definitions.layout)
+    set_layout_text = _local(definitions.set_layout_text)
+    catalog = _local(reference.catalog)
+    schema = _local(reference.schema)
+    program = _local(reference.program)
+    program_text = _local(reference.program_text)
+    diff = _local(reference.diff)
+    diff_text = _local(reference.diff_text)
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    # Runs.
+    start = _local(_runs.start)
+    status = _local(_runs.status)
+    runs = _local(_runs.runs)
+    history = _local(_runs.history)
+    step = _local(_runs.step)
+    attempts = _local(_runs.attempts)
+    signal = _local(_runs.signal)
+    cancel = _local(_runs.cancel)
+
+    # Runs that need a person.
+    dead_letters = _local(review.dead_letters)
+    resolve = _local(review.resolve)
+    dismiss = _local(review.dismiss)
+    redrive = _local(review.redrive)
+    plan_redrive = _local(review.plan_redrive)
+    redrive_all = _local(review.redrive_all)
+    cancel_all = _local(review.cancel_all)
+
+    # Approvals.
+    approvals = _local(_approvals.approvals)
+    approve = _local(_approvals.approve)
+    reject = _local(_approvals.reject)
+    approve_many = _local(_approvals.approve_many)
+    reject_many = _local(_approvals.reject_many)
+    set_chat_credential = _local(_approvals.set_chat_credential)
+
+    # Audits.
+    audit_export = _local(audit.audit_export)
+    audit_verify = _local(audit.audit_verify)
+    audit_show = _local(audit.audit_show)
+
+    # The deployment.
+    disable = _local(deployment.disable)
+    enable = _local(deployment.enable)
+    check_deploy = _local(deployment.check_deploy)
+    set_secret = _local(deployment.set_secret)
+    public_keys = _local(deployment.public_keys)
+    rotate_publisher_key = _local(deployment.rotate_publisher_key)
+    rotate_operator_key = _local(deployment.rotate_operator_key)
+    rotate_gateway_key = _local(deployment.rotate_gateway_key)
+
+    # Ticks.
+
+    def drive(
+        self, run_id: str, observe: Observer | None = None, should_stop: Callable[[], bool] = bool
+    ) -> None:
+        self._ticker.drive(self._session.key(run_id), observe, should_stop)
+
+    # From here on, each method needs the store itself, so a `Client` refuses it.
+
+    def run_workflow_tick(
+        self,
+        max_steps: int = 1000,
+        max_seconds: float = 840,
+        observe: Observer | None = None,
+        should_stop: Callable[[], bool] = bool,
+    ) -> TickReport:
+        """Advance the due runs of every tenant, within both bounds. Any number of ticks may overlap."""
+        return self._ticker.tick_once(max_steps, max_seconds, observe, should_stop)
+
+    def work(
+        self,
+        should_stop: Callable[[], bool],
+        observe: Observer | None = None,
+        report: Callable[[TickReport], object] = bool,
+    ) -> None:
+        """Tick until told to stop, and then let the attempts in flight finish."""
+        self._ticker.work(should_stop, observe, report)
+
+    def tick_for(
+        self, wakes: Sequence[Wake], max_steps: int, max_ms: int, observe: Observer | None = None
+    ) -> TickResult:
+        """The tick that these wake-ups ask for. Blocked and leased runs wait until they are due."""
+        return self._ticker.tick_for(wakes, max_steps, max_ms, observe)
+
+    def send_coming_wakeups(self) -> None:
+        """Ask for a tick for each run or document that falls due before the watchdog fires again."""
+        self._ticker.send_coming_wakeups()
+
+    def hook(self, name: str, headers: Mapping[str, str], body: bytes) -> HookReceipt:
+        """Take a request that is signed as Standard Webhooks says. Header names are in lower case."""
+        return hooks.take_hook(self._session, name, headers, body)
+
+    def callback(self, tool: str, headers: Mapping[str, str], body: bytes) -> Reply:
+        """Answer a chat tool's callback, given its raw bytes and its headers in lower case."""
+        return _approvals.callback(self._session, tool, headers, body)
+
+    def receive_for_gateway(self, run_id: str, messages: list[dict[str, Json]]) -> None:
+        """Take a run's messages from a tick in another process. They decide nothing."""
+        _approvals.receive_for_gateway(self._session, run_id, messages)
+
+    def forget_policy(self) -> None:
+        """Accept that a local store's policy is gone on purpose, for each tier that these settings lack."""
+        _approvals.forget_policy(self._session)
+
+    def create_keys(self) -> dict[str, str]:
+        """Make the keys that are missing now, and not when each role first signs."""
+        return deployment.create_keys(self._session)
+
+    def rotate_key(self, role: Role) -> str:
+        """Sign with a new key from now on, for every tenant. Old records still verify. Returns its name."""
+        return deployment.rotate_key(self._session, role)
 
 
 def local_identity() -> str:
-    """From the user id, as anyone can set $USER."""
+    """The identity of whoever runs this process. It comes from the user id, as anyone can set $USER."""
     try:
         return f"local:{pwd.getpwuid(os.getuid()).pw_name}"
     except KeyError:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 
+from tickseal.base.advice import advice
 from tickseal.base.durations import format_instant
 from tickseal.errors import NotFound
 from tickseal.journal.audit import Verified
 from tickseal.operations.approval_models import ApprovalEvidence, VoteEvidence
-from tickseal.run.events import Event
+from tickseal.run.events import Event, MessageSent, StepWaiting, Voted
+from tickseal.run.messages import RequestCancelled, RequestExpired
 
 
 def approvals_of(verified: Iterable[Verified], name: str) -> list[ApprovalEvidence]:
@@ -14,51 +16,62 @@ def approvals_of(verified: Iterable[Verified], name: str) -> list[ApprovalEviden
     found: list[ApprovalEvidence] = []
     *callers, step = name.split(":")
     for each in verified:
-        for event in each.link.events:
-            if event.get("step") == step and list(each.callers) == callers:
-                _note(found, each, event)
+        if list(each.callers) == callers:
+            for event in each.link.events:
+                _note(found, each, event, step)
     if not found:
         raise NotFound(
-            f"The run never asked for approval of a step {name!r:.100}. Name an item like pay[3], "
-            "and a child's step like regions[2]:deploy. See: tickseal history RUN"
+            advice(
+                f"The run never asked for approval of a step {name!r:.100}. Name an item like pay[3], "
+                "and a child's step like regions[2]:deploy. See",
+                "history RUN",
+            )
         )
     return found
 
 
-def _note(found: list[ApprovalEvidence], verified: Verified, event: Event) -> None:
+def _note(found: list[ApprovalEvidence], verified: Verified, event: Event, step: str) -> None:
+    """Add what this event says of that step's approvals, if anything."""
     state, body = verified.chain.state, verified.link.body
-    at = format_instant(body["at"])
-    if event["type"] == "step_waiting" and "request" in event:
-        node = state.node_named(event["step"])
+    if isinstance(event, StepWaiting) and event.step == step and event.request and event.input:
+        node = state.node(event.step)
         found.append(
             ApprovalEvidence(
-                request=event["request"]["id"],
+                request=event.request.id,
                 run_id=state.run.id,
                 workflow=state.program.name,
-                version=state.run.started["version"],
+                version=state.run.started.version,
                 seal=state.program.seal,
-                step=event["step"],
+                step=event.step,
                 uses=node.uses,
-                tier=event["request"]["tier"],
-                message=event["request"]["message"],
-                input=verified.value(event["input"]),
-                input_hash=event["input"]["hash"],
+                tier=event.request.tier,
+                message=event.request.message,
+                input=verified.value(event.input),
+                input_hash=event.input.hash,
                 config=node.config,
-                asked_at=at,
+                asked_at=format_instant(body.at),
             )
         )
-    elif event["type"] == "voted":
+    elif isinstance(event, Voted) and event.step == step:
         votes = found[-1].votes
         votes.append(
             VoteEvidence(
-                **event | {"at": at, "signer": body["signer"], "shown": verified.value(event["shown"])}
+                approver=event.approver,
+                verdict=event.verdict,
+                comment=event.comment,
+                identity=event.identity,
+                at=format_instant(body.at),
+                signer=body.signer,
+                shown=verified.value(event.shown),
             )
         )
-        if event["verdict"] != "approved" or len(votes) >= event["quorum"]:
-            found[-1].outcome = event["verdict"]
-    elif (
-        event["type"] == "message_sent"
-        and event["news"] in ("expired", "cancelled")
-        and found[-1].outcome == "open"
-    ):
-        found[-1].outcome = event["news"]
+        if event.verdict != "approved" or len(votes) >= event.quorum:
+            found[-1].outcome = event.verdict
+    elif isinstance(event, MessageSent):
+        is_open = bool(found) and found[-1].outcome == "open"
+        if (
+            is_open
+            and isinstance(event.message, RequestExpired | RequestCancelled)
+            and event.message.step == step
+        ):
+            found[-1].outcome = "expired" if isinstance(event.message, RequestExpired) else "cancelled"

@@ -1,12 +1,19 @@
 """What operations return. Each model is also the JSON that `--json` prints. Times are RFC 3339."""
 
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+
+from tickseal.base.advice import advice
+from tickseal.run.fields import HoldCause, ObstacleKind
+from tickseal.run.tables import RunStateName
 
 T = TypeVar("T")
 
-RunStateName = Literal["pending", "running", "waiting", "completed", "failed", "cancelling", "cancelled"]
+
+def _if_set() -> Any:
+    """The default of a field that is left out of the JSON while it is None."""
+    return Field(default=None, exclude_if=lambda value: value is None)
 
 
 class Model(BaseModel):
@@ -82,7 +89,7 @@ class Effect(Model):
 class Change(Model):
     """Why a step waits as `changed`."""
 
-    cause: Literal["differs", "follows_compensated", "started", "same_input", "orphan"]
+    cause: HoldCause
     effects: list[Effect]  # the first few that hold it up; all orphans, for the first step that they hold
     # What the step would do now. A dry run leaves these out.
     uses: str | None = None
@@ -94,8 +101,38 @@ class Wait(Model):
     step: str
     reason: str
     # Only a step that waits to be resolved has these.
-    attempt: int | None = Field(default=None, exclude_if=lambda value: value is None)
-    change: Change | None = Field(default=None, exclude_if=lambda value: value is None)
+    attempt: int | None = _if_set()
+    change: Change | None = _if_set()
+
+
+class Explanation(Model):
+    """One sentence of a run's `why`, as fields, so that a front end need not take it apart."""
+
+    statement: str
+    how: str | None = None  # the words that lead to the command
+    command: str | None = None  # what follows `tickseal`
+    # If it is about a wait.
+    step: str | None = None
+    reason: str | None = None
+    until: str | None = None  # as the statement has it
+    request: str | None = None  # the id that a vote names
+    signal: str | None = None
+    child: str | None = None
+    obstacle: ObstacleKind | None = None  # of a step that is blocked
+
+    def sentence(self) -> str:
+        if self.command is None:
+            return self.statement
+        return advice(" ".join(filter(None, (self.statement, self.how))), self.command)
+
+    def for_a_stack(self) -> "Explanation":
+        """A stack runs its own ticks, and refuses the commands that would."""
+        if self.command not in ("tick", "worker"):
+            return self
+        return self.saying(f"{self.statement} The stack moves it on.")
+
+    def saying(self, statement: str, how: str | None = None, command: str | None = None) -> "Explanation":
+        return self.model_copy(update={"statement": statement, "how": how, "command": command})
 
 
 class RedrivePlan(Model):
@@ -139,6 +176,8 @@ class WorkflowRun(Model):
     state: RunStateName
     waiting_for: list[Wait] = []
     why: list[str] = []  # for each wait or failure, a sentence with the command to type next
+    explanations: list[Explanation] = []  # the same sentences, in parts
+    at_rest: bool = False  # within a minute it will move only if a person, a signal or a child moves it
     steps: dict[str, StepExecution] = {}
     cursor: str | None = None  # of the next page of steps
     output: Any = None
@@ -167,6 +206,7 @@ class Affected(Model):
     new_run_id: str | None = None  # of its redrive
     plan: RedrivePlan | None = None
     refusal: str | None = None
+    command: str | None = _if_set()  # the one that the refusal ends with, after `tickseal`
 
 
 class StepAttempt(Model):
@@ -198,7 +238,8 @@ class HistoryEntry(Model):
 class TickReport(Model):
     steps: int
     more: bool  # another tick would get further at once
-    notes: list[str]  # what could not move, and why
+    notes: SkipValidation[list[str]]  # what could not move, and why. Validating would lose their commands.
+    obstacles: list[ObstacleKind] = []  # what its runs are blocked by
     next_due_at: str | None  # among the runs that this tick parked
     unwritten: int = 0  # how many runs it let go because the store failed
 

@@ -9,8 +9,10 @@ from tickseal.catalog.builtins import BUILTINS, DESCRIPTIONS
 from tickseal.catalog.contract import Contract, Effect, Tier
 from tickseal.catalog.names import split_workflow
 from tickseal.errors import InvalidInput
-from tickseal.operations.definitions import Definitions
+from tickseal.journal.versions import Version
+from tickseal.operations.definitions import sealed_text
 from tickseal.operations.models import Model
+from tickseal.operations.session import Session
 from tickseal.program.changes import step_changes, top_level_changes
 from tickseal.store.port import HeadFilter
 
@@ -52,67 +54,67 @@ class Diff(Model):
     live_runs: dict[int, int]  # how many stay on each version that is older than `after`
 
 
-class Reference(Definitions):
-    def catalog(self) -> list[StepType]:
-        """The step types that a program can use here: the built-ins, then the handlers."""
-        return [
-            *(_step_type(uses, DESCRIPTIONS[uses], contract) for uses, contract in BUILTINS.items()),
-            *(_step_type(each.uses, each.description, each.contract) for each in self.registry),
-        ]
+def catalog(session: Session) -> list[StepType]:
+    return [
+        *(_step_type(uses, DESCRIPTIONS[uses], contract) for uses, contract in BUILTINS.items()),
+        *(_step_type(each.uses, each.description, each.contract) for each in session.registry),
+    ]
 
-    def schema(self) -> dict[str, Any]:
-        """A JSON Schema of programs with these step types, for editors."""
-        from tickseal.program.editor_schema import editor_schema
 
-        contracts = {each.uses: accepting_contract(each) for each in self.registry}
-        return dict(editor_schema(contracts, {each.uses: each.description for each in self.catalog()}))
+def schema(session: Session) -> dict[str, Any]:
+    from tickseal.program.editor_schema import editor_schema
 
-    def program(self, workflow: str) -> dict[str, Any]:
-        """The sealed document of `NAME@VERSION`, by default the latest."""
-        return dict(copied(self._document(self._ledger.versions.get(self.tenant, *split_workflow(workflow)))))
+    contracts = {each.uses: accepting_contract(each) for each in session.registry}
+    return dict(editor_schema(contracts, {each.uses: each.description for each in catalog(session)}))
 
-    def program_text(self, text: str, file: str = "<program>") -> dict[str, Any]:
-        """The sealed document that publishing a program would store."""
-        return dict(copied(self._seal(text, file).document))
 
-    def diff(self, workflow: str, to: str | None = None) -> Diff:
-        """What changed from one `NAME@VERSION` to another, by default the latest."""
-        name, first = split_workflow(workflow)
-        other, second = split_workflow(to or name)
-        if name != other:
-            raise InvalidInput(f"{name} and {other} are two workflows. Give two versions of one.")
-        before, after = (self._ledger.versions.get(self.tenant, name, number) for number in (first, second))
-        return self._diff(before, Compared(**after), self._document(after))
+def program(session: Session, workflow: str) -> dict[str, Any]:
+    return dict(
+        copied(_document(session, session.ledger.versions.get(session.tenant, *split_workflow(workflow))))
+    )
 
-    def diff_text(self, text: str, file: str = "<program>") -> Diff:
-        """What publishing a program would change from the latest version."""
-        sealed = self._seal(text, file)
-        latest = self._ledger.versions.newest(self.tenant, sealed.name)
-        number = latest["version"] if latest and latest["seal"] == sealed.seal else None
-        return self._diff(latest, Compared(version=number, seal=sealed.seal), sealed.document)
 
-    def _document(self, version: Json) -> Json:
-        return self._ledger.versions.program_of(version).sealed
+def program_text(session: Session, text: str, file: str = "<program>") -> dict[str, Any]:
+    return dict(copied(sealed_text(session, text, file).document))
 
-    def _diff(self, before: Json, after: Compared, new: Json) -> Diff:
-        old = self._document(before) if before else new | {"steps": {}}
-        heads = self._store.heads(self.tenant, HeadFilter(new["name"], live=True))
-        live = Counter(
-            head.version for head in heads if after.version is None or head.version < after.version
-        )
-        return Diff(
-            workflow=new["name"],
-            before=before and Compared(**before),
-            after=after,
-            added=_steps_only_in(new, old),
-            removed=_steps_only_in(old, new),
-            changed={
-                step: [FieldChange(**change._asdict()) for change in changes]
-                for step, changes in step_changes(old, new).items()
-            },
-            top_level=[FieldChange(**change._asdict()) for change in top_level_changes(old, new)],
-            live_runs=dict(sorted(live.items())),
-        )
+
+def diff(session: Session, workflow: str, to: str | None = None) -> Diff:
+    name, first = split_workflow(workflow)
+    other, second = split_workflow(to or name)
+    if name != other:
+        raise InvalidInput(f"{name} and {other} are two workflows. Give two versions of one.")
+    before, after = (session.ledger.versions.get(session.tenant, name, number) for number in (first, second))
+    return _diff(session, before, Compared(version=after.number, seal=after.seal), _document(session, after))
+
+
+def diff_text(session: Session, text: str, file: str = "<program>") -> Diff:
+    sealed = sealed_text(session, text, file)
+    latest = session.ledger.versions.newest(session.tenant, sealed.name)
+    number = latest.number if latest and latest.seal == sealed.seal else None
+    return _diff(session, latest, Compared(version=number, seal=sealed.seal), sealed.document)
+
+
+def _document(session: Session, version: Version) -> Json:
+    return session.ledger.versions.program_of(version).sealed
+
+
+def _diff(session: Session, before: Version | None, after: Compared, new: Json) -> Diff:
+    old = _document(session, before) if before else new | {"steps": {}}
+    heads = session.store.heads(session.tenant, HeadFilter(new["name"], live=True))
+    live = Counter(head.version for head in heads if after.version is None or head.version < after.version)
+    return Diff(
+        workflow=new["name"],
+        before=Compared(version=before.number, seal=before.seal) if before else None,
+        after=after,
+        added=_steps_only_in(new, old),
+        removed=_steps_only_in(old, new),
+        changed={
+            step: [FieldChange(**change._asdict()) for change in changes]
+            for step, changes in step_changes(old, new).items()
+        },
+        top_level=[FieldChange(**change._asdict()) for change in top_level_changes(old, new)],
+        live_runs=dict(sorted(live.items())),
+    )
 
 
 def _steps_only_in(one: Json, other: Json) -> dict[str, str]:

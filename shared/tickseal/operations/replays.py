@@ -5,16 +5,16 @@ All that is kept has been verified, so a record that is changed afterwards can g
 for `KEEP_MS`, but is never believed.
 """
 
-import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 
 from tickseal.errors import Corrupt
 from tickseal.journal.blobs import read_blob
-from tickseal.journal.chain import Link, hash_of
 from tickseal.journal.journal import Journal, Ledger
+from tickseal.journal.records import Link, body_of, hash_of, opened
 from tickseal.store.port import Record, RunKey
 
 KEEP_MS = 60_000
@@ -80,13 +80,7 @@ class Replay:
         return chain.from_iterable(self._store.read(self._key, first))
 
     def _opened(self, record: Record) -> Link:
-        body = json.loads(record.body.decode())
-        link = Link(record, self._hashes[record.seq], body, body["events"])
-        if link.events_blob:
-            return link._replace(
-                events=json.loads(read_blob(self._store, self._key.tenant, link.events_blob))
-            )
-        return link
+        return opened(record, body_of(record), partial(read_blob, self._store, self._key.tenant))
 
 
 class Replays:

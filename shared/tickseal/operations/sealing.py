@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from tickseal.base.values import Json
 from tickseal.catalog.registry import Registry
 from tickseal.engine.execution.requirements import (
     connection_fault,
@@ -18,7 +17,7 @@ from tickseal.engine.execution.requirements import (
 from tickseal.errors import InvalidFile, NotFound
 from tickseal.journal.versions import Versions
 from tickseal.program.children import Child
-from tickseal.program.compiled import Node, Program
+from tickseal.program.compiled import ChildPin, Node, Program
 from tickseal.program.problems import Problems
 from tickseal.program.seal import Sealed, seal
 from tickseal.program.source import Path, Source, parse_source
@@ -55,16 +54,19 @@ class Sealer:
     def _refuse_what_would_block(self, program: Program, problems: Problems) -> None:
         child_faults: dict[str, list[str]] = {}  # by seal
         for node in program.nodes.values():
-            for action, at in ((node, ("steps", node.id)), (node.undo, ("steps", node.id, "compensate"))):
+            for action, at in (
+                (node, ("steps", node.id)),
+                (node.compensation, ("steps", node.id, "compensate")),
+            ):
                 for place, fault in self._faults(action) if action else ():
                     problems.add((*at, *place), *_cause_and_fix(fault))
             if child := node.child:
-                if child["seal"] not in child_faults:
+                if child.seal not in child_faults:
                     within = nodes_within([node], self._pinned_program)
-                    child_faults[child["seal"]] = [fault for one in within for _, fault in self._faults(one)]
-                for fault in child_faults[child["seal"]]:
+                    child_faults[child.seal] = [fault for one in within for _, fault in self._faults(one)]
+                for fault in child_faults[child.seal]:
                     cause, fix = _cause_and_fix(fault)
-                    cause = f"A step of {child['workflow']}@{child['version']} would block. {cause}"
+                    cause = f"A step of {child.workflow}@{child.version} would block. {cause}"
                     problems.add(("steps", node.id, "config", "workflow"), cause, fix)
         if problems:
             raise problems.error()
@@ -82,13 +84,13 @@ class Sealer:
         if fault := connection_fault(self._settings, node, handler.connection.needs):
             yield ("config", "connection"), fault
 
-    def _pinned_program(self, pin: Json) -> Program:
-        known = self._programs.get(pin["seal"])
-        return known or self._versions.program(self._tenant, pin["workflow"], pin["version"], pin["seal"])
+    def _pinned_program(self, pin: ChildPin) -> Program:
+        known = self._programs.get(pin.seal)
+        return known or self._versions.program(self._tenant, pin.workflow, pin.version, pin.seal)
 
     def _is_latest(self, sealed: Sealed) -> bool:
         latest = self._versions.newest(self._tenant, sealed.name)
-        return latest is not None and latest["seal"] == sealed.seal
+        return latest is not None and latest.seal == sealed.seal
 
     @cached_property
     def _sources(self) -> dict[str, Source]:
@@ -105,7 +107,7 @@ class Sealer:
             return self._as_if_published(name)
         version = self._versions.get(self._tenant, name, number)
         program = self._versions.program_of(version)
-        return Child(version["version"], program.seal, program.sealed)
+        return Child(version.number, program.seal, program.sealed)
 
     def _as_if_published(self, name: str) -> Child:
         if name not in self._unpublished:
@@ -113,7 +115,7 @@ class Sealer:
             with suppress(InvalidFile):
                 sealed = self.seal(self._sources[name])
                 latest = self._versions.newest(self._tenant, name)
-                number = latest["version"] + (latest["seal"] != sealed.seal) if latest else 1
+                number = latest.number + (latest.seal != sealed.seal) if latest else 1
                 self._unpublished[name] = Child(number, sealed.seal, sealed.document)
         if child := self._unpublished[name]:
             return child

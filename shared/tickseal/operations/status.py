@@ -1,6 +1,6 @@
 """Describes a run to a person: its steps, and why it waits or failed."""
 
-import re
+import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,61 +9,70 @@ from itertools import islice
 from tickseal.base.durations import format_instant
 from tickseal.base.values import Json, copied
 from tickseal.errors import InvalidInput
-from tickseal.journal.journal import Journal, Ledger
-from tickseal.operations.advice import why_stopped, why_waiting
+from tickseal.journal.journal import Journal
 from tickseal.operations.effects import Effects
-from tickseal.operations.models import Failure, StepDetail, StepExecution, Usage, Wait, WorkflowRun
-from tickseal.run.facts import no_such_step
-from tickseal.run.refs import Values
-from tickseal.run.rules import undo
+from tickseal.operations.explanations import is_set_aside, why_stopped, why_waiting
+from tickseal.operations.models import (
+    Explanation,
+    Failure,
+    StepDetail,
+    StepExecution,
+    Usage,
+    Wait,
+    WorkflowRun,
+)
+from tickseal.operations.session import Session
+from tickseal.program.compiled import ITEMS_MAX
+from tickseal.run import outlook
+from tickseal.run.encoding import encode
+from tickseal.run.fields import Error, Limits, RunError
+from tickseal.run.lookup import no_such_step
+from tickseal.run.paths import StepPath
 from tickseal.run.state import Run, RunState
 from tickseal.run.step import Step
-from tickseal.run.turn import Turn
+from tickseal.run.values import Values
+from tickseal.run.view import View
 from tickseal.store.port import Head
 
 WHY_MAX = 20
 INSTANCES_MAX = 200
 
 
-def status_of(ledger: Ledger, journal: Journal, skip: int, limit: int | None, *, brief: bool) -> WorkflowRun:
-    state, run = journal.state, journal.state.run
-    steps = list(_every_step(state))
-    waits = [
-        (step, step.reason)
-        for step in steps
-        if step.reason and step.reason != "items" and step.answer is None
-    ]
-    if run.blocked and run.blocked["step"] in state.steps:
-        waits.insert(0, (state.steps[run.blocked["step"]], run.blocked["reason"]))
-    if run.queued and not run.stopping and run.state != "pending":
-        waits.append((steps[0], "capacity"))
-    effects = Effects(ledger, journal)
-    waiting = [(step, _wait(step, reason, effects)) for step, reason in waits]
+def status_of(
+    session: Session, journal: Journal, skip: int, limit: int | None, *, brief: bool
+) -> WorkflowRun:
+    state, run, now = journal.state, journal.state.run, session.clock.now_ms()
+    steps, values = list(_every_step(state)), journal.values.unshared()
+    effects = Effects(session.ledger, journal)
+    waits = [(step, _wait(step, reason, effects)) for step, reason in _waiting(state, steps)]
     unclaimed = effects.unclaimed()
+    explanations = [
+        *why_stopped(state, journal.head, unclaimed),
+        *(why_waiting(state, *wait) for wait in islice(waits, WHY_MAX)),
+    ]
+    if session.stack_tick_ms is not None:
+        explanations = [each.for_a_stack() for each in explanations]
     if brief:
-        steps = [step for step in steps if step.name == step.node]
+        steps = [step for step in steps if not (step.path.block or step.path.is_compensation)]
     end = len(steps) if limit is None else skip + limit
     return WorkflowRun(
         run_id=run.id,
-        workflow=run.started["workflow"],
-        version=run.started["version"],
-        seal=run.started["seal"],
+        workflow=run.started.workflow,
+        version=run.started.version,
+        seal=run.started.seal,
         state=run.state,
-        waiting_for=[wait for _, wait in waiting],
-        why=[
-            *why_stopped(state, journal.head, unclaimed),
-            *(why_waiting(state, *wait) for wait in islice(waiting, WHY_MAX)),
-        ],
-        steps={
-            step.name: _execution(state, step, None if brief else journal.values) for step in steps[skip:end]
-        },
+        waiting_for=[wait for _, wait in waits],
+        why=[each.sentence() for each in explanations],
+        explanations=explanations,
+        at_rest=outlook.is_at_rest(moves_at(journal, now), now),
+        steps={step.path: _execution(state, step, None if brief else values) for step in steps[skip:end]},
         cursor=str(end) if end < len(steps) else None,
-        output=copied(journal.values.get(run.output)),
-        error=run.error,
+        output=values.get(run.output),
+        error=_failure(run.error),
         usage=_usage(run),
-        actor=run.started["actor"],
-        origin=run.started.get("origin"),
-        redrive_of=run.started.get("redrive_of"),
+        actor=run.started.actor,
+        origin=json.loads(encode(run.started.origin)),
+        redrive_of=run.started.redrive_of,
         redriven_as=run.redriven_as,
         unclaimed=unclaimed,
         uncompensated=run.uncompensated,
@@ -71,121 +80,156 @@ def status_of(ledger: Ledger, journal: Journal, skip: int, limit: int | None, *,
     )
 
 
-def _wait(step: Step, reason: str, effects: Effects) -> Wait:
-    attempt = step.attempts if reason in ("outcome_unknown", "changed") else None
-    return Wait(
-        step=step.name,
-        reason=reason,
-        attempt=attempt,
-        change=effects.change_of(step) if reason == "changed" else None,
-    )
+def moves_at(journal: Journal, now: int) -> int | None:
+    """When the run will next move by itself.
+
+    One that is set aside will not, however ready its log says it is.
+    """
+    if is_set_aside(journal.state, journal.head):
+        return None
+    return outlook.moves_at(journal.state, now, journal.head.due_at)
 
 
 def status_of_corrupt(head: Head, cause: str) -> WorkflowRun:
+    why = Explanation(
+        statement=f"{cause} Nothing runs until it is restored.",
+        how="See",
+        command=f"audit verify {head.key.run_id}",
+    )
     return WorkflowRun(
         run_id=head.key.run_id,
         workflow=head.workflow,
         version=head.version,
         seal=None,
         state=head.state,
-        why=[f"{cause} Nothing runs until it is restored. See: tickseal audit verify {head.key.run_id}"],
+        why=[why.sentence()],
+        explanations=[why],
+        at_rest=True,
         error=Failure(kind="corrupt", message=cause),
         started_at=format_instant(head.started_at),
     )
 
 
-def detail_of(journal: Journal, name: str) -> StepDetail:
-    """All but its attempts, which only the history has."""
-    state, node_id = journal.state, journal.state.node_named(name).id
-    family = {step.name: step for step in _every_step(state) if step.node == node_id}
-    if name not in family and not _may_come(state, family[node_id], name):
-        raise no_such_step(state, name)
-    step = family.get(name) or _unreached(state, name, node_id)
-    within = (other for other in family if other.startswith((f"{name}[", f"{name}.")))
+def detail_of(journal: Journal, path: StepPath) -> StepDetail:
+    """All that there is to say of one step, but for its attempts, which only the history has."""
+    state, values = journal.state, journal.values.unshared()
+    instances = {step.path: step for step in _every_step(state) if step.path.id == path.id}
+    if path not in instances and not _may_come(state, instances[StepPath.of(path.id)], path):
+        raise no_such_step(state, path)
+    step = instances.get(path) or _unreached(state, path)
+    within = (other for other in instances if other.startswith((f"{path}[", f"{path}.")))
     return StepDetail(
-        name=name,
-        execution=_execution(state, step, journal.values),
-        input=copied(_input(state, step, journal.values)),
+        name=path,
+        execution=_execution(state, step, values),
+        input=copied(_input(View(state, values), step)),
         attempts=[],
         instances=list(islice(within, INSTANCES_MAX)),
     )
 
 
-def _may_come(state: RunState, whole: Step, name: str) -> bool:
-    """Whether it names an item or a compensation that the run has not made so far."""
-    node = state.node(whole)
-    found = re.fullmatch(rf"\w+(?:\[(0|[1-9][0-9]{{0,5}})\])?({re.escape(undo.SUFFIX)})?", name)
-    if not found or (found[2] and not node.undo) or bool(found[1]) != bool(node.for_each):
-        return False
-    return not found[1] or whole.items is None or int(found[1]) < whole.count
+def _waiting(state: RunState, steps: list[Step]) -> Iterator[tuple[Step, str]]:
+    """Each step that waits, with its reason."""
+    run = state.run
+    if run.blocked and run.blocked.step in state.steps:
+        yield state.steps[run.blocked.step], run.blocked.reason
+    yield from (
+        (step, step.reason) for step in steps if step.reason and not step.items and step.answer is None
+    )
+    if run.is_queued and not run.is_stopping and run.state != "pending":
+        yield steps[0], "capacity"
 
 
-def _input(state: RunState, step: Step, values: Values) -> Json:
-    """The log keeps no input, but all that it was made from."""
-    node = state.node(step)
-    if step.borrowed:
-        return values.get(step.given_input)
-    if node.for_each and step.index < 0:
-        return values.get(step.items)
-    if step.is_counted or step.state not in ("pending", "skipped", "cancelled"):
-        with suppress(InvalidInput):  # which is then the step's own error
-            return node.bindings(Turn(state, values, state.run.started_at).scope_of(step, node))
-    return None
-
-
-def _unreached(state: RunState, name: str, node_id: str) -> Step:
-    return Step({"name": name, "node": node_id, "state": "cancelled" if state.run.stopping else "pending"})
-
-
-def _every_step(state: RunState) -> Iterator[Step]:
-    """In an order in which they could run, with those that the run has not reached."""
-    known = state.every_step()
-    compensations = [step for step in known.values() if step.phase == "undo"]
-    undoing = {step.undoes: step for step in compensations if step.undoes}
-    for node in state.program.in_order:
-        whole = known.get(node.id) or _unreached(state, node.id, node.id)
-        for step in (whole, *state.items(whole)):
-            compensation = undoing.get(step.name)
-            # One that was undone by an earlier version's `compensate` may have left the fold before that.
-            is_undone = compensation and compensation.state == step.state == "succeeded"
-            yield Step(vars(step) | {"state": "compensated"}) if is_undone else step
-            if compensation:
-                yield compensation
-    yield from (step for step in compensations if not step.undoes)
-
-
-def _execution(state: RunState, step: Step, values: Values | None) -> StepExecution:
-    """Without values, it has no output."""
-    counts = None
-    if step.items is not None:
-        unmade = "pending" if step.state == "waiting" else "cancelled"
-        counts = Counter(item.state for item in state.items(step)) + Counter(
-            {unmade: step.count - step.made_items}
-        )
-    return StepExecution(
-        state=step.state if counts is None else _group_state(step, counts),
-        port=step.port,
-        attempts=step.attempts,
-        output=None if values is None else copied(values.get(step.output)),
-        output_hash=step.output["hash"] if step.output else None,
-        error=step.error,
-        until=_instant(step.until),
-        child=step.child,
-        items=counts,
-        inherited=step.is_inherited,
+def _wait(step: Step, reason: str, effects: Effects) -> Wait:
+    return Wait(
+        step=step.path,
+        reason=reason,
+        attempt=step.attempts.count if reason in ("outcome_unknown", "changed") else None,
+        change=effects.change_of(step) if reason == "changed" else None,
     )
 
 
-def _group_state(group: Step, counts: Counter[str]) -> str:
+def _may_come(state: RunState, whole: Step, path: StepPath) -> bool:
+    """Whether this is an item or a compensation of that step, which the run has yet to make."""
+    node = state.node(whole.path)
+    if (path.is_compensation and not node.compensation) or (path.block is not None) != node.is_list:
+        return False
+    return path.index_in_block < (whole.items.count if whole.items else ITEMS_MAX)
+
+
+def _input(view: View, step: Step) -> Json:
+    node = view.state.node(step.path)
+    if node.is_list:
+        return view.all_items(step.path) if step.items else None
+    if step.is_counted or step.state not in ("pending", "skipped", "cancelled"):
+        with suppress(InvalidInput):  # which is then the step's own error
+            return view.input_of(step, node)
+    return None
+
+
+def _unreached(state: RunState, path: StepPath) -> Step:
+    return Step(path, state="cancelled" if state.run.is_stopping else "pending")
+
+
+def _every_step(state: RunState) -> Iterator[Step]:
+    """All steps, even those that the run has not reached, in an order in which they could run."""
+    known = state.every_step()
+    compensations = [(step, step.compensating.step) for step in known.values() if step.compensating]
+    by_subject = {subject: step for step, subject in compensations if subject}
+    for node in state.program.in_order:
+        path = StepPath.of(node.id)
+        whole = known.get(path) or _unreached(state, path)
+        for step in (whole, *state.items_of(whole)):
+            yield step
+            if compensation := by_subject.get(step.path):
+                yield compensation
+    yield from (step for step, subject in compensations if not subject)
+
+
+def _execution(state: RunState, step: Step, values: Values | None) -> StepExecution:
+    """With no `values`, the output is left out."""
+    counts = None
+    if step.items:
+        counts = Counter[str](item.state for item in state.items_of(step))
+        counts += Counter(
+            {"pending" if step.state == "waiting" else "cancelled": step.items.count - step.items.made}
+        )
+    return StepExecution(
+        state=step.state if counts is None else _list_state(step, counts),
+        port=step.port,
+        attempts=step.attempts.count,
+        output=values and values.get(step.output),
+        output_hash=step.output.hash if step.output else None,
+        error=_failure(step.error),
+        until=_instant(step.until),
+        child=step.call.child,
+        items=counts,
+        inherited=step.inheriting.has_result,
+    )
+
+
+def _list_state(block: Step, counts: Counter[str]) -> str:
     if counts["ready"] or counts["running"]:
         return "running"
-    return "compensated" if group.state == "succeeded" and counts["compensated"] else group.state
+    return "compensated" if block.state == "succeeded" and counts["compensated"] else block.state
+
+
+def _failure(error: Error | RunError | None) -> Failure | None:
+    if error is None:
+        return None
+    return Failure(
+        kind=error.kind, message=error.message, step=error.step if isinstance(error, RunError) else None
+    )
 
 
 def _usage(run: Run) -> Usage:
-    steps, cost, ends_at = map(run.limits.get, ("steps", "cost", "ends_at"))
-    spent = round(run.cost, 9)  # as the limit sees it
-    return Usage(steps=run.steps_used, cost=spent, steps_max=steps, cost_max=cost, ends_at=_instant(ends_at))
+    limits, spent = run.limits or Limits(), round(run.cost, 9)  # rounded as it is for the limit
+    return Usage(
+        steps=run.steps_used,
+        cost=spent,
+        steps_max=limits.steps,
+        cost_max=limits.cost,
+        ends_at=_instant(limits.ends_at),
+    )
 
 
 def _instant(at: int | None) -> str | None:

@@ -58,7 +58,7 @@ class Children:
                 )
             step.child = child = self._lookup(name, number)
         except (InvalidInput, NotFound) as error:
-            self._problems.add(at, *cause_and_fix(str(error)))
+            self._problems.add(at, *cause_and_fix(error.message))
             return
         if step.uses != START and child.document["depth"] >= DEPTH_MAX:
             cause = f"This makes calls nest deeper than the limit of {DEPTH_MAX}."

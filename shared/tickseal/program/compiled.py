@@ -18,54 +18,92 @@ The sealed document has every default filled in, and nothing here may supply one
 """
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import cached_property
 from graphlib import TopologicalSorter
+from typing import NamedTuple
 
-from tickseal.base.values import Json
+from tickseal.base.values import Json, encoded
 from tickseal.errors import Corrupt
-from tickseal.program.expressions import Template, compile_template
+from tickseal.program.expressions import Template, compile_template, steps_read, variables_read
 
 PROGRAM_FORMAT = 1
 ITEMS_MAX = 100_000
 
 
-def id_of(step_name: str) -> str:
-    """`pay`, for `pay`, `pay[3]` or `pay[3].compensate`."""
-    return step_name.partition("[")[0].partition(".")[0]
+class Retry(NamedTuple):
+    attempts: int
+    backoff_ms: int
+    max_backoff_ms: int
+
+
+class Gate(NamedTuple):
+    """The approval that a step needs."""
+
+    tier: str
+    message: Json  # a template
+    timeout_ms: int | None
+
+
+class ChildPin(NamedTuple):
+    """The version that a step calls or starts."""
+
+    workflow: str
+    version: int
+    seal: str
+    steps_max: int | None  # the most steps that a run of it can take, if that is known
 
 
 class Node:
-    """One step of the program, as opposed to an instance of it in a run."""
+    """One step of the program, as opposed to an instance of it in a run.
+
+    A step with `for_each` is a block of one step. Its node stands in the graph, and `body` is what each of
+    its items does.
+    """
 
     def __init__(self, step_id: str, sealed: Json, contracts: Json) -> None:
         self.id = step_id
         self.sealed = sealed
-        self.contract = contracts[sealed["uses"]]
         self.uses: str = sealed["uses"]
+        self.contract = contracts[self.uses]
+        self.fingerprint: str = self.contract["fingerprint"]
+        self.is_external: bool = self.contract["effect"] == "external"
+        self.is_idempotent: bool = self.contract["idempotent"]
+        self.ports: dict[str, Json] = self.contract["ports"]  # the schema of each one's output
         self.is_builtin = self.uses.startswith("core.")
         self.needs: list[list[str]] = sealed["needs"]
         self.reads: list[str] = sealed["reads"]
+        self.reads_input = True  # False only where that is known, and saves loading a long list
         self.merges: bool = sealed["join"] == "merge"
         self.optional: bool = sealed["optional"]
         self.config: Json = sealed["config"]
         self.secrets: dict[str, str] = sealed["secrets"]
-        self.retry: Json = sealed["retry"]
+        self.retry = Retry(**sealed["retry"]) if sealed["retry"] else Retry(1, 0, 0)
         self.timeout_ms: int | None = sealed["timeout_ms"]
         self.deadline_ms: int | None = sealed["deadline_ms"]
-        self.approval: Json = sealed["approval"]
-        self.for_each: Json = sealed["for_each"]
-        self.child: Json = sealed["child"]
+        self.approval = Gate(**sealed["approval"]) if sealed["approval"] else None
+        self.is_list = sealed["for_each"] is not None
+        self.concurrency: int = sealed["for_each"]["concurrency"] if self.is_list else 1
+        self.child = ChildPin(**sealed["child"]) if sealed["child"] else None
         self.calls = self.child is not None and self.uses != "core.start@1"
-        self.undo: Node | None = (
-            Node(step_id, sealed["compensate"], contracts) if sealed["compensate"] else None
-        )
-        if self.undo:
-            self.reads = sorted({*self.reads, *self.undo.reads} - {step_id})
+        self.compensation = Node(step_id, sealed["compensate"], contracts) if sealed["compensate"] else None
+        if self.compensation:
+            self.reads = sorted({*self.reads, *self.compensation.reads} - {step_id})
         # Each step that waits for this one, with the ports that lead to it: none if it only reads.
         self.dependents: dict[Node, list[str]] = {}
-        self.awaited = 0
+        self.awaited = 0  # how many steps this one waits for
         self.readers = 0
-        self.read_at_end = False
+        self.read_at_end = False  # by the run's output or a compensation
+
+    @cached_property
+    def body(self) -> "Node | None":
+        """What each item of a list does. It reads only what its input and its approval's message name."""
+        if not self.is_list:
+            return None
+        body, templates = copy(self), [self.sealed["with"], self.approval and self.approval.message]
+        body.is_list, body.reads = False, sorted({read for each in templates for read in steps_read(each)})
+        body.reads_input = any("input" in variables_read(each) for each in templates)
+        return body
 
     @cached_property
     def bindings(self) -> Template:
@@ -73,16 +111,21 @@ class Node:
 
     @cached_property
     def items(self) -> Template:
-        return compile_template(self.for_each["items"])
+        return compile_template(self.sealed["for_each"]["items"])
 
     @cached_property
     def item_key(self) -> Template | None:
-        """Gives what a redrive knows one item by. None if the items are known by their values."""
-        return compile_template(self.for_each["key"]) if "key" in (self.for_each or ()) else None
+        """Gives the key that a redrive knows one item by. None if the items are known by their values."""
+        for_each = self.sealed["for_each"] or {}
+        return compile_template(for_each["key"]) if "key" in for_each else None
 
     @cached_property
     def approval_message(self) -> Template:
-        return compile_template(self.approval["message"])
+        return compile_template(self.approval and self.approval.message)
+
+    @cached_property
+    def config_data(self) -> bytes:
+        return encoded(self.config)
 
     def route_for(self, failure_port: str) -> str | None:
         """The port whose edges a failure takes, or None if the program declares no way on."""
@@ -102,6 +145,11 @@ class Program:
         # an unchanged program keeps its seal and an earlier version keeps its meaning.
         self.converts_integers = converts_integers
         self.name: str = sealed["name"]
+        self.output_reads: list[str] = sealed["output_reads"]
+        self.compensates_on_failure: bool = sealed["on_failure"] == "compensate"
+        self.steps_max: int | None = sealed["limits"]["steps"]
+        self.cost_max: float | None = sealed["limits"]["cost"]
+        self.duration_ms_max: int | None = sealed["limits"]["duration_ms"]
         self.nodes = {
             step_id: Node(step_id, step, sealed["contracts"]) for step_id, step in sealed["steps"].items()
         }
@@ -113,14 +161,11 @@ class Program:
                 self.nodes[read].dependents.setdefault(node, [])
                 self.nodes[read].readers += 1
             node.awaited = len({*node.reads, *(parent for parent, _ in node.needs)})
-        undone = [read for node in self.nodes.values() if node.undo for read in (node.id, *node.undo.reads)]
-        for read in (*sealed["output_reads"], *undone):
+            for read in (node.id, *node.compensation.reads) if node.compensation else ():
+                self.nodes[read].read_at_end = True
+        for read in self.output_reads:
             self.nodes[read].read_at_end = True
         self.roots = [node for node in self.nodes.values() if not node.needs]
-
-    def node_of(self, step_name: str) -> Node:
-        node = self.nodes[id_of(step_name)]
-        return node.undo if node.undo and "." in step_name else node
 
     def below(self, step_ids: Iterable[str]) -> set[str]:
         """The steps that wait for any of these, directly or not."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tickseal.base.values import Json
 from tickseal.catalog.builtins import BUILTINS
 from tickseal.catalog.contract import Contract
+from tickseal.catalog.subschemas import rewritten
 from tickseal.program.definition import WorkflowDefinition
 from tickseal.program.types import standalone
 
@@ -58,14 +59,10 @@ def _as_written(schema: Json, is_template: bool) -> Json:
 
     result: Json = {"additionalProperties": False} if "properties" in schema else {}
     for key, value in schema.items():
-        if key in ("properties", "patternProperties"):
-            result[key] = {name: member(inner) for name, inner in value.items()}
-        elif key in ("items", "additionalProperties"):
-            result[key] = member(value)
-        elif key == "prefixItems":
-            result[key] = list(map(member, value))
+        if key in ("properties", "patternProperties", "additionalProperties", "items", "prefixItems"):
+            result[key] = rewritten(key, value, member)
         elif key in ("anyOf", "oneOf"):  # an expression may fit several of the options
-            result["anyOf"] = [_as_written(inner, is_template) for inner in value]
+            result["anyOf"] = rewritten(key, value, lambda option: _as_written(option, is_template))
         elif key != "allOf":
             result[key] = value
     return result

@@ -10,6 +10,7 @@ from typing import Annotated, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
+from tickseal.base.advice import command_of
 from tickseal.base.values import Json, dotted
 from tickseal.errors import InvalidFile, Problem
 from tickseal.program.places import listed
@@ -79,7 +80,8 @@ class Problems:
 
     def _problem(self, path: Path, cause: str, fix: str) -> Problem:
         place = f"{dotted(path)}: " if path else ""
-        return Problem(self._source.file, self._source.line(path), place + cause, fix)
+        step = str(path[1]) if len(path) > 1 and path[0] == "steps" else None
+        return Problem(self._source.file, self._source.line(path), place + cause, fix, step, command_of(fix))
 
     def error(self) -> InvalidFile:
         found = dict.fromkeys(self._found + self.unless_published)

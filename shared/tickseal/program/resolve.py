@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from pydantic import ValidationError
 
+from tickseal.base.advice import advice
 from tickseal.base.values import Json, canonical, normalised
 from tickseal.catalog.accepting import accepting_contract, names_given_otherwise
 from tickseal.catalog.builtins import BUILTINS
@@ -152,7 +153,7 @@ class Resolver:
                 self._problems.add(
                     at,
                     "This is not a reference to a secret.",
-                    "Write one like shop/api-key, and store the value with: tickseal secrets set REFERENCE",
+                    advice("Write one like shop/api-key, and store the value with", "secrets set REFERENCE"),
                 )
             elif not self._may_read(handler_name, reference):
                 self._problems.add(

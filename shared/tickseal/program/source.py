@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from tickseal.base.advice import command_of, with_command
 from tickseal.base.values import VALUE_DEPTH_MAX, Json, canonical, normalised
 from tickseal.errors import InvalidFile, InvalidInput, Problem
 from tickseal.program.tokens import Token, Unreadable, plain_value, tokens, too_deep
@@ -69,7 +70,11 @@ def source_of(data: Json, file: str = "<program>") -> Source:
 def cause_and_fix(message: str) -> tuple[str, str]:
     """The two parts of a message whose last sentence is its fix."""
     cause, _, fix = message.rpartition(". ")
-    return (f"{cause}.", fix) if cause else (f"{message.rstrip('.')}.", "Correct it.")
+    return (
+        (f"{cause}.", with_command(fix, command_of(message)))
+        if cause
+        else (f"{message.rstrip('.')}.", "Correct it.")
+    )
 
 
 def _decoded(data: bytes | str) -> tuple[str, int]:

@@ -4,11 +4,13 @@ Whatever a helper does not understand, it widens: a type may allow too much, but
 """
 
 from collections.abc import Iterable
+from functools import partial
 from types import UnionType
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 from urllib.parse import unquote
 
 from tickseal.base.values import Json
+from tickseal.catalog.subschemas import CHOICES, HOLD_NAMED_SCHEMAS, rewritten
 from tickseal.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -26,7 +28,6 @@ _UNION_MAX = 16
 _VARIANT_PAIRS_MAX = 2_000
 _KIND_OF = dict(zip((type(None), bool, int, float, str, list, dict), KINDS, strict=True))
 _ANY_VARIANTS = [(kind, ANY) for kind in KINDS]
-_COMBINERS = frozenset(("anyOf", "oneOf", "allOf"))
 _MAY_ADD_FIELDS = frozenset(("if", "dependentSchemas", "dependencies"))
 
 _ANNOTATIONS = frozenset(("title", "description", "default", "examples", "deprecated", "$comment"))
@@ -40,15 +41,10 @@ _DROPPED = _REFERENCES | {
     "$dynamicAnchor",
     "discriminator",
 }
-_HOLD_NAMED_SCHEMAS = frozenset(("properties", "patternProperties", "dependentSchemas", "dependencies"))
-_HOLD_SCHEMAS = _COMBINERS | {
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "not", "if", "then", "else"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-}
 # A program's other faults are still sought after its schema is refused, so a malformed keyword is dropped.
 _SHAPES: dict[str, type | UnionType] = {
-    **dict.fromkeys((*_COMBINERS, "prefixItems", "enum", "required"), list),
-    **dict.fromkeys(_HOLD_NAMED_SCHEMAS, dict),
+    **dict.fromkeys((*CHOICES, "prefixItems", "enum", "required"), list),
+    **dict.fromkeys(HOLD_NAMED_SCHEMAS, dict),
     **dict.fromkeys(("minItems", "maxItems"), int | float),
 }
 # A wider schema under one of these can refuse more, not less.
@@ -107,16 +103,11 @@ class _Inliner:
             return self.cut()
         root = schema if "$id" in schema else root
         cuts = self.cuts
-        result = {}
-        for key, value in schema.items():
-            if key in _DROPPED or _is_malformed(key, value):
-                continue
-            if key in _HOLD_NAMED_SCHEMAS:
-                result[key] = {
-                    name: self.inline(part, root, followed, depth + 1) for name, part in value.items()
-                }
-            else:
-                result[key] = self.inline(value, root, followed, depth + 1) if key in _HOLD_SCHEMAS else value
+        inline = partial(self.inline, root=root, followed=followed, depth=depth + 1)
+        kept = {
+            key: value for key, value in schema.items() if not (key in _DROPPED or _is_malformed(key, value))
+        }
+        result = {key: rewritten(key, value, inline) for key, value in kept.items()}
         if not _REFERENCES.isdisjoint(schema):
             result = _with_target(result, self.follow(schema.get("$ref"), root, followed, depth))
         return result if self.cuts == cuts else _loosened(result)
@@ -188,10 +179,10 @@ def variants(schema: Json) -> list[Variant]:
     """The schema as a union whose members each have one kind, and no anyOf, oneOf or allOf."""
     if not schema or not isinstance(schema, dict):
         return [] if schema is False else _ANY_VARIANTS
-    if _COMBINERS.isdisjoint(schema):
+    if CHOICES.isdisjoint(schema):
         named = schema.get("type")
         return [(named, schema)] if named in KINDS else [(kind, schema) for kind in _own_kinds(schema)]
-    found = variants({key: value for key, value in schema.items() if key not in _COMBINERS})
+    found = variants({key: value for key, value in schema.items() if key not in CHOICES})
     unions = [schema[key] for key in ("anyOf", "oneOf") if key in schema]
     for members in unions + [[part] for part in schema.get("allOf", ())]:
         others = [variant for member in members for variant in variants(member)]

@@ -1,31 +1,18 @@
 """Checks a JSON Schema that a program's author wrote, for a run's input or a signal's payload."""
 
-from collections.abc import Iterator
 from functools import cache, reduce
 from operator import getitem
 
 from jsonschema_rs import Validator
 
 from tickseal.base.values import Json
+from tickseal.catalog.subschemas import FROM_EARLIER_DRAFTS, HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS, walk
 from tickseal.errors import InvalidInput
 from tickseal.program.inputs import Acceptor
 from tickseal.program.problems import Problems
 from tickseal.program.source import Path, cause_and_fix
 from tickseal.program.types import referent, validator
 
-_SCHEMA_MAPS = ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"]
-_SCHEMAS = ["items", "prefixItems", "contains", "additionalProperties", "propertyNames", "contentSchema"]
-_SCHEMAS += [
-    "allOf",
-    "anyOf",
-    "oneOf",
-    "not",
-    "if",
-    "then",
-    "else",
-    "unevaluatedItems",
-    "unevaluatedProperties",
-]
 _KEYWORDS = dict.fromkeys(
     [
         *("type", "required", "default", "enum", "const", "description", "title", "examples", "format"),
@@ -33,8 +20,7 @@ _KEYWORDS = dict.fromkeys(
         *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "minContains", "maxContains"),
         *("minProperties", "maxProperties", "dependentRequired", "contentEncoding", "contentMediaType"),
         *("deprecated", "readOnly", "writeOnly", "discriminator", "$schema", "$id", "$ref", "$comment"),
-        *_SCHEMA_MAPS,
-        *_SCHEMAS,
+        *sorted((HOLD_NAMED_SCHEMAS | HOLD_SCHEMAS) - FROM_EARLIER_DRAFTS),
     ]
 )
 _TYPES = ["string", "integer", "number", "boolean", "object", "array", "null"]
@@ -43,7 +29,7 @@ _TYPES = ["string", "integer", "number", "boolean", "object", "array", "null"]
 def check_schema(schema: Json, at: Path, problems: Problems) -> bool:
     """Whether the schema is sound. An unknown keyword is a fault, as a validator would silently ignore it."""
     before = len(problems)
-    parts = list(_parts(schema, ()))
+    parts = list(walk(schema))
     for path, part in parts:
         _check_part(schema, part, (*at, *path), problems)
     for path, message in {
@@ -81,21 +67,6 @@ def _refuse_value(schema: Json, path: Path, message: str, at: Path, problems: Pr
     else:
         fix = "Write a schema like {type: string}." if "object" in message else "Follow JSON Schema 2020-12."
         problems.add((*at, *path), f"This is not valid in a JSON Schema: {message:.200}.", fix)
-
-
-def _parts(schema: Json, path: Path) -> Iterator[tuple[Path, Json]]:
-    """The schema and every schema inside it."""
-    if isinstance(schema, list):
-        for index, child in enumerate(schema):
-            yield from _parts(child, (*path, index))
-    elif isinstance(schema, dict):
-        yield path, schema
-        for key, value in schema.items():
-            if key in _SCHEMAS:
-                yield from _parts(value, (*path, key))
-            elif key in _SCHEMA_MAPS and isinstance(value, dict):
-                for name, child in value.items():
-                    yield from _parts(child, (*path, key, name))
 
 
 def _check_part(root: Json, part: Json, at: Path, problems: Problems) -> None:

@@ -1,146 +1,213 @@
-"""The life of a handler step: its leases, and what each outcome leads to."""
+"""Calling a step's handler: the lease that comes before each call, and what each outcome leads to."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tickseal.base.durations import format_duration
-from tickseal.base.values import Json, value_hash
+from tickseal.base.values import digest, value_hash
+from tickseal.errors import Corrupt
 from tickseal.program.compiled import Node
-from tickseal.run.events import Error, error
-from tickseal.run.rules.steps import is_silent
+from tickseal.run import graph, tables
+from tickseal.run.events import AttemptEnd, LateResult, StepLeased, StepSucceeded, StepWaiting, StepWoken
+from tickseal.run.fields import Error, Number, Reason, error
+from tickseal.run.paths import StepPath
+from tickseal.run.refs import Ref
+from tickseal.run.state import Run, RunState
 from tickseal.run.step import Step
+from tickseal.run.tables import Outcome
 from tickseal.run.turn import Turn
 
-# Time for a killed attempt to be reported, and for clocks that differ a little.
-GRACE_MS = 10_000
+GRACE_MS = 10_000  # a lease outlasts its attempt by this, for the report of a kill and for clocks that differ
 WORKER_LOST = "worker_lost"
-DEFERRAL_MS_MIN = 1_000  # once it has been asked for a few times
+DEFERRAL_MS_MIN = 1_000  # once a handler has raised RetryAfter a few times
+
+_SILENT_OUTCOMES = ("raised", "timed_out", "crashed", "expired")  # which do not say what the handler did
 
 
 class Job(NamedTuple):
-    """The one command: call a handler, once the record that leases it is durable."""
+    """A call of a handler, to be made once the record with its lease is durable."""
 
-    step: str
+    step: StepPath
     lease: int
     node: Node
     attempt: int
     idempotency_key: str
     input_data: bytes
-    memo: Json
+    memo_data: bytes
     kill_at: int
 
 
 class Result(NamedTuple):
-    step: str
+    """What came of a job."""
+
+    step: StepPath
     lease: int
-    outcome: str  # a state of the attempt table
+    outcome: Outcome
     port: str = ""
-    data: bytes = b""  # encoded: the output, or the memo of a poll
+    data: bytes = b""  # JSON: the output, or the memo of a poll
     error: Error | None = None
-    after_ms: int = 0
-    cost: float = 0
+    after_ms: int = 0  # how long the handler asked to wait
+    cost: Number = 0
 
 
-def lease(turn: Turn, step: Step, node: Node, input_data: bytes, input_hash: str, **fields: Json) -> Job:
+class Caller(NamedTuple):
+    """What a lease records of whoever makes the call."""
+
+    worker: str
+    code: str  # a digest of the handler's code
+    is_idempotent: bool
+
+
+# Deciding.
+
+
+def lease(turn: Turn, step: Step, node: Node, input_data: bytes, input_hash: str, caller: Caller) -> Job:
+    attempts, number = step.attempts, step.attempts.lease + 1
     kill_at = min(turn.now + (node.timeout_ms or 0), _deadline(turn, step, node))
-    turn.emit(
-        "step_leased",
-        step=step.name,
-        lease=step.lease + 1,
-        until=kill_at + GRACE_MS,
-        input_hash=input_hash,
-        **fields,
-    )
-    key = turn.state.key_for(step, input_hash)
-    memo = turn.values.get(step.memo)
-    return Job(step.name, step.lease + 1, node, step.attempts + 1, key, input_data, memo, kill_at)
+    turn.emit(StepLeased(step.path, number, kill_at + GRACE_MS, input_hash, *caller))
+    key, memo_data = idempotency_key(turn.state.run, step, input_hash), turn.values.data(attempts.memo)
+    return Job(step.path, number, node, attempts.count + 1, key, input_data, memo_data, kill_at)
+
+
+def idempotency_key(run: Run, step: Step, input_hash: str) -> str:
+    """The same for every attempt of a step. In a redrive, a step may have the key of an earlier run's."""
+    if step.inheriting.key:
+        return step.inheriting.key
+    path, generation = step.path, 0
+    if generations := run.started.generations:  # a redrive of format 1 kept the nonce, and counted these
+        names = {path.id, path.block.item(path.index_in_block)} if path.block else {path.id}
+        generation = sum(generations.get(name, 0) for name in names)
+    return digest(f"{run.started.nonce} {path} {path.phase} {input_hash} {generation}".encode())[-64:]
 
 
 def fail_if_overdue(turn: Turn, step: Step, node: Node) -> bool:
-    if step.first_leased_at is None or turn.now < _deadline(turn, step, node):
+    """Fail a step that is ready to try again after its deadline. True if it did."""
+    if step.attempts.first_leased_at is None or turn.now < _deadline(turn, step, node):
         return False
     why = f"The step did not finish within its deadline of {format_duration(node.deadline_ms or 0)}."
-    last = f" The last error: {step.error['message']}" if step.error else ""
+    last = f" The last error: {step.error.message}" if step.error else ""
     turn.fail(step, error("deadline", why + last), "timeout")
     return True
 
 
 def record(turn: Turn, result: Result) -> None:
-    fields: dict[str, Any] = {"lease": result.lease, "outcome": result.outcome}
-    if result.cost:
-        fields["cost"] = result.cost
-    if result.outcome == "succeeded":
-        fields.update(port=result.port, output=turn.values.put_encoded(result.data))
-    elif result.outcome == "polled":
-        fields["memo"] = turn.values.put_encoded(result.data)
+    """End the step with this result, or make it wait to be called again."""
+    path, number, outcome, port, data, why, _, cost = result
+    output = turn.values.put_encoded(data) if outcome == "succeeded" else None
+    memo = turn.values.put_encoded(data) if outcome == "polled" else None
+    step = turn.state.steps.get(path)
+    if step is None or not holds_lease(step, number):
+        turn.emit(LateResult(path, port or None, output, memo, why, lease=number, outcome=outcome, cost=cost))
+    elif output:
+        turn.emit(StepSucceeded(path, port, output, lease=number, outcome=outcome, cost=cost))
     else:
-        fields["error"] = result.error
-
-    step = turn.state.steps.get(result.step)
-    if step is None or not holds_lease(step, result.lease):
-        turn.emit("late_result", step=result.step, **fields)
-    elif result.outcome == "succeeded":
-        turn.emit("step_succeeded", step=step.name, **fields)
-    else:
-        _go_on(turn, step, result, fields)
+        _wait_or_fail(turn, step, result, memo)
 
 
 def holds_lease(step: Step, number: int) -> bool:
-    return step.attempt_state == "leased" and step.lease == number
+    return step.attempts.state == "leased" and step.attempts.lease == number
 
 
 def wake(turn: Turn, step: Step) -> None:
-    """A lease or a backoff has run out, or an operator has resolved the step."""
+    """The step's lease has run out, or its wait for the next attempt or poll has."""
     if step.state == "running":
         why = error("lease_expired", "The worker did not report before its lease ran out.")
-        record(turn, Result(step.name, step.lease, "expired", error=why))
-    elif step.reason != "outcome_unknown" or step.answer["action"] == "retry":
-        turn.emit("step_woken", step=step.name)
-    elif step.answer["action"] == "output":
-        inherited = {} if step.lease else {"inherited": True}  # the attempt was an earlier run's
-        turn.emit(
-            "step_succeeded",
-            step=step.name,
-            port=step.answer["port"],
-            output=step.answer["output"],
-            **inherited,
-        )
+        record(turn, Result(step.path, step.attempts.lease, "expired", error=why))
     else:
-        fail_as_resolved(turn, step)
+        turn.emit(StepWoken(step.path))
 
 
-def fail_as_resolved(turn: Turn, step: Step) -> None:
-    turn.fail(step, error("resolved", f"{step.answer['actor']} resolved the step as failed."))
+def _wait_or_fail(turn: Turn, step: Step, result: Result, memo: Ref | None) -> None:
+    node = turn.state.node(step.path)
+    outcome, why, deadline = result.outcome, result.error, _deadline(turn, step, node)
 
+    def wait(reason: Reason, until: int | None) -> None:
+        turn.emit(
+            StepWaiting(
+                step.path, reason, until, why, memo, lease=result.lease, outcome=outcome, cost=result.cost
+            )
+        )
 
-def _go_on(turn: Turn, step: Step, result: Result, fields: dict[str, Any]) -> None:
-    node = turn.state.node(step)
-    outcome, deadline = result.outcome, _deadline(turn, step, node)
-    if outcome == "polled":
-        turn.wait(step, "timer", min(turn.now + result.after_ms, deadline), **fields)
-    elif is_silent(outcome, result.error) and not step.is_repeatable:
-        turn.wait(step, "outcome_unknown", None, **fields)
+    if why is None:  # it was polled
+        wait("timer", min(turn.now + result.after_ms, deadline))
+    elif _is_silent(outcome, why) and not step.attempts.is_idempotent:
+        wait("outcome_unknown", None)
     elif (
         outcome == "refused"
-        or (outcome != "deferred" and step.attempts >= node.retry["attempts"])
-        or (turn.state.is_winding_down(step) and not step.settling)
+        or (outcome != "deferred" and step.attempts.count >= node.retry.attempts)
+        or (turn.state.is_winding_down(step) and not step.must_finish)
     ):
-        turn.fail(step, port="timeout" if outcome == "timed_out" else "error", **fields)
+        port = "timeout" if outcome == "timed_out" else "error"
+        turn.fail(step, why, port, lease=result.lease, outcome=outcome, cost=result.cost)
     else:
-        turn.wait(step, "retry", min(turn.now + _delay_ms(turn, step, node, result), deadline), **fields)
+        wait("retry", min(turn.now + _delay_ms(turn, step, node, result), deadline))
 
 
 def _delay_ms(turn: Turn, step: Step, node: Node, result: Result) -> int:
+    attempts = step.attempts
     if result.outcome == "deferred":  # it uses no attempt, so RetryAfter(0) must not spin until the deadline
-        return max(result.after_ms, min(DEFERRAL_MS_MIN, (step.lease - 1) * 100))
-    # A restart is no sign that the step is in trouble, the first time.
-    if step.attempts == 1 and result.error and result.error["kind"] == WORKER_LOST:
+        return max(result.after_ms, min(DEFERRAL_MS_MIN, (attempts.lease - 1) * 100))
+    # A worker that was lost once was probably restarted, which is no reason to back off.
+    if attempts.count == 1 and result.error and result.error.kind == WORKER_LOST:
         return 0
-    doublings = min(step.attempts - 1, 64)
-    ceiling: int = min(node.retry["backoff_ms"] << doublings, node.retry["max_backoff_ms"])
-    # The run's random nonce is all the randomness that jitter needs.
-    draw = int(value_hash([turn.state.run.started["nonce"], step.name, step.lease])[-4:], 16)
+    ceiling = min(node.retry.backoff_ms << min(attempts.count - 1, 64), node.retry.max_backoff_ms)
+    # The jitter is up to a quarter. It is drawn from the run's random nonce, so that this stays pure.
+    draw = int(value_hash([turn.state.run.started.nonce, step.path, attempts.lease])[-4:], 16)
     return max(result.after_ms, ceiling - ceiling * draw // (4 * 0xFFFF))
 
 
 def _deadline(turn: Turn, step: Step, node: Node) -> int:
-    return (turn.now if step.first_leased_at is None else step.first_leased_at) + (node.deadline_ms or 0)
+    first_leased_at = step.attempts.first_leased_at
+    return (turn.now if first_leased_at is None else first_leased_at) + (node.deadline_ms or 0)
+
+
+def _is_silent(outcome: Outcome, why: Error | None) -> bool:
+    """Whether an attempt that ended so may have had its effect.
+
+    That includes one whose output was refused.
+    """
+    return outcome in _SILENT_OUTCOMES or (outcome == "refused" and why is not None and why.kind == "output")
+
+
+# Folding.
+
+
+def step_leased(state: RunState, event: StepLeased, at: int) -> None:
+    step, node = state.step_of(event), state.node(event.step)
+    if node.approval and step.approved_input != event.input_hash:
+        raise Corrupt(f"Step {step.path} is leased without an approval of its input.")
+    state.run.has_acted |= node.is_external
+    attempt_state = tables.moved(tables.ATTEMPT, step.path, step.attempts.state, "leased")
+    step = graph.move(state, step, "running")
+    step.until = event.until
+    state.set_due(step, event.until)
+    attempts = step.attempts
+    attempts.state, attempts.count, attempts.lease = attempt_state, attempts.count + 1, event.lease
+    attempts.worker, attempts.is_idempotent = event.worker, event.idempotent
+    if attempts.first_leased_at is None:
+        attempts.first_leased_at = at
+
+
+def end_attempt(
+    state: RunState, edited: Step, event: AttemptEnd, why: Error | None, memo: Ref | None
+) -> None:
+    """Note the attempt's outcome, if this event has one. It must, if the step is leased."""
+    attempts, outcome = edited.attempts, event.outcome
+    if attempts.state != "leased" and event.lease is None:
+        return
+    if event.lease != attempts.lease or outcome is None:
+        raise Corrupt(f"Step {edited.path} has a result that is not from its lease {attempts.lease}.")
+    attempts.state = tables.moved(tables.ATTEMPT, edited.path, attempts.state, outcome)
+    state.run.cost += event.cost
+    if outcome == "polled":
+        attempts.count -= 1
+        attempts.is_polling, attempts.memo, edited.must_finish = True, memo, True
+    elif outcome == "deferred":
+        attempts.count -= 1
+    elif _is_silent(outcome, why):
+        attempts.may_have_acted = True
+    elif outcome == "refused":
+        attempts.is_polling = False
+
+
+def late_result(state: RunState, event: LateResult, at: int) -> None:
+    state.run.cost += event.cost

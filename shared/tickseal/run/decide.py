@@ -1,27 +1,39 @@
-"""What a tick does next with one run: record results, act on whatever is due, then start ready steps."""
+"""What a tick does next with one run: record results, wake the steps that are due, and start ready ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
+from tickseal.base.advice import command_of
 from tickseal.base.durations import format_duration
 from tickseal.base.values import checked, value_hash
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node
-from tickseal.run import attempts, ending, gate, groups, limits
-from tickseal.run.attempts import Job, Result
+from tickseal.run import approvals, attempts, children, lifecycle, limits, lists, resolutions, signals
+from tickseal.run.attempts import Caller, Job, Result
 from tickseal.run.builtins import BUILTINS
-from tickseal.run.events import CONCURRENCY, error
+from tickseal.run.events import Resolved, RunBlocked, RunUnblocked, StepCancelled, StepSkipped
+from tickseal.run.fields import SIGNAL, ObstacleKind, error
 from tickseal.run.inheritance import holds
 from tickseal.run.inheritance import steps as inheritance
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
 
+Lack: TypeAlias = Literal["time", "steps", "processes"]
+
+
+class Obstacle(NamedTuple):
+    """Why a step may not run in this deployment now."""
+
+    kind: ObstacleKind
+    message: str  # with the fix
+
 
 class Deployment(Protocol):
-    def obstacle(self, state: RunState, node: Node) -> str | None:
-        """Why this step may not run here now, with the fix."""
+    """What `decide` must know of the handlers and settings that the tick has."""
+
+    def obstacle(self, state: RunState, node: Node) -> Obstacle | None: ...
 
     def is_idempotent(self, node: Node) -> bool: ...
 
@@ -40,180 +52,185 @@ class Allowance(NamedTuple):
 
 @dataclass
 class Decision:
+    """What is left for the tick to do, once the turn's events are durable."""
+
     jobs: list[Job] = field(default_factory=list)
-    steps: int = 0
-    lacks: Literal["time", "steps", "processes"] | None = None  # what kept the next ready step from starting
+    steps: int = 0  # how many it started
+    lacks: Lack | None = None  # what the allowance lacked for the next ready step
 
 
 def decide(turn: Turn, results: Sequence[Result], deployment: Deployment, allowance: Allowance) -> Decision:
-    state, run, decision = turn.state, turn.state.run, Decision()
+    state, run = turn.state, turn.state.run
     for result in results:
         attempts.record(turn, result)
-    if run.queued and run.state == "pending":
-        turn.emit("run_queued")
-        turn.emit("message_sent", to=CONCURRENCY, news="asked", ticket=run.started["ticket"])
-    if run.limits and (run.open_steps or run.queued):
+    lifecycle.ask_for_key(turn)
+    if run.open_steps or run.is_queued:
         limits.stop_if_late(turn)
-    noted = 0
+    starter, noted = _Starter(turn, deployment, allowance), 0
     while not state.ended:
         if run.inheritance:
             noted, events = len(turn.events), turn.events[noted:]
             inheritance.note_orphans(turn, events)
-        if not (_advance(turn, deployment, allowance, decision) or answer_waiting(turn)):
+        if not (_advance(turn, starter) or answer_waiting(turn)):
             break
-    return decision
+    return starter.decision
 
 
 def answer_waiting(turn: Turn) -> bool:
-    """Answer the steps and children that wait for this run's word. True if that may have made work."""
+    """Answer the held steps and the children that want more. True if the run may now have more to do."""
     run = turn.state.run
     return bool(run.inheritance and holds.review(turn)) or bool(run.limits and limits.balance(turn))
 
 
-def _advance(turn: Turn, deployment: Deployment, allowance: Allowance, decision: Decision) -> bool:
+def _advance(turn: Turn, starter: "_Starter") -> bool:
     """Do the one thing that comes next. False if nothing can be done now."""
     state = turn.state
-    timer = state.next_timer()
-    if timer is not None and (timer.due_at or 0) <= turn.now:
-        _wake(turn, timer)
+    if step := state.next_due(turn.now):
+        _wake(turn, step)
     elif state.lacks_inheritance:
         inheritance.ask_for_inheritance(turn)
         return False
     elif step := state.next_ready():
-        return _try_to_start(turn, step, deployment, allowance, decision)
+        return starter.try_to_start(step)
     elif state.run.blocked:
-        turn.emit("run_unblocked")
+        turn.emit(RunUnblocked())
     elif state.has_more_to_wait_for:
         return False
     else:
-        ending.finish(turn)
+        lifecycle.finish(turn)
     return True
 
 
 def _wake(turn: Turn, step: Step) -> None:
-    node = turn.state.node(step)
+    """The step has its answer, or its time has come."""
+    node = turn.state.node(step.path)
     if step.state == "pending":
-        turn.emit("step_skipped", step=step.name)
+        turn.emit(StepSkipped(step.path))
     elif step.is_interruptible and turn.state.is_winding_down(step):
-        _interrupt(turn, step, node)
+        _interrupt(turn, step)
+    elif isinstance(step.answer, Resolved):
+        resolutions.wake(turn, step, node, step.answer)
     elif step.reason == "approval":
-        gate.wake(turn, step, node)
-    elif step.reason == "changed":
-        inheritance.act_on_resolution(turn, step, node)
+        approvals.wake(turn, step, node)
+    elif step.reason == SIGNAL:
+        signals.wake(turn, step, node)
+    elif step.reason == "child":
+        children.wake(turn, step, node)
     elif step.reason == "items":
-        groups.gather(turn, step, node)
-    elif node.is_builtin:
-        BUILTINS[node.uses].wake(turn, step, node)
+        lists.gather(turn, step, node)
+    elif node.uses == "core.sleep@1":
+        turn.succeed(step, {})
     else:
         attempts.wake(turn, step)
 
 
-def _interrupt(turn: Turn, step: Step, node: Node) -> None:
+def _interrupt(turn: Turn, step: Step) -> None:
     if step.reason == "child":
-        BUILTINS[node.uses].interrupt(turn, step, node)
+        children.interrupt(turn, step)
         return
     if step.reason == "approval":
-        gate.close(turn, step, "cancelled")
-    turn.emit("step_cancelled", step=step.name)
+        approvals.withdraw(turn, step)
+    turn.emit(StepCancelled(step.path))
 
 
-def _try_to_start(
-    turn: Turn, step: Step, deployment: Deployment, allowance: Allowance, decision: Decision
-) -> bool:
-    """False if this step cannot start now. Then none after it may, so that the order holds."""
-    state = turn.state
-    node = state.node(step)
-    if state.is_winding_down(step) and step.is_interruptible:
-        _interrupt(turn, step, node)
-        return True
-    if attempts.fail_if_overdue(turn, step, node):
-        return True
-    if state.run.inheritance and step.phase == "do" and not (step.is_checked or step.lease or step.iteration):
-        decision.lacks = _lack(turn, node, False, allowance, decision)
-        if decision.lacks:
-            return False
-        if inheritance.take_up(turn, step, node, is_idempotent=deployment.is_idempotent(node)):
-            decision.steps += 1
+class _Starter:
+    """Starts ready steps within one turn's allowance."""
+
+    def __init__(self, turn: Turn, deployment: Deployment, allowance: Allowance) -> None:
+        self.decision = Decision()
+        self._turn = turn
+        self._deployment = deployment
+        self._allowance = allowance
+
+    def try_to_start(self, step: Step) -> bool:
+        """False if this step cannot start now. Then no step after it may either, so that the order holds."""
+        turn, state = self._turn, self._turn.state
+        node = state.node(step.path)
+        if step.is_interruptible and state.is_winding_down(step):
+            _interrupt(turn, step)
             return True
-        step = state.steps[step.name]
-    is_work = not (node.for_each and step.index < 0)
-    short_of = limits.lacking(state, step) if is_work and state.run.limits else None
-    if short_of and limits.is_reached(state, short_of):
-        limits.stop(turn, short_of)
+        if attempts.fail_if_overdue(turn, step, node):
+            return True
+        if inheritance.must_check(state, step):
+            if not self._has_room(node, needs_process=False):
+                return False
+            if inheritance.take_up(turn, step, node, is_idempotent=self._deployment.is_idempotent(node)):
+                self.decision.steps += 1
+                return True
+            step = state.steps[step.path]
+        short_of = None if node.is_list else limits.lacking(state, step)
+        if short_of and limits.is_reached(state, short_of):
+            limits.stop(turn, short_of)
+            return True
+        is_cleared = node.approval is None or step.approved_input is not None
+        needs_process = is_cleared and not (node.is_list or node.is_builtin)
+        if self._is_blocked(step, node, short_of, needs_process) or not self._has_room(node, needs_process):
+            return False
+        self.decision.steps += 1
+        try:
+            self._start(step, node)
+        except InvalidInput as fault:
+            turn.fail(step, error("input", str(fault)))
         return True
-    needs_process = is_work and not node.is_builtin and (node.approval is None or step.approved is not None)
-    cause = (
-        (deployment.obstacle(state, node) or _too_long(turn, node, needs_process, allowance))
-        if is_work
-        else None
-    )
-    if _is_held(turn, step, cause, short_of):
-        return False
-    decision.lacks = _lack(turn, node, needs_process, allowance, decision)
-    if decision.lacks:
-        return False
-    decision.steps += 1
-    if job := _start(turn, step, node, deployment, allowance.worker):
-        decision.jobs.append(job)
-    return True
 
-
-def _lack(
-    turn: Turn, node: Node, needs_process: bool, allowance: Allowance, decision: Decision
-) -> Literal["time", "steps", "processes"] | None:
-    if needs_process and turn.now + (node.timeout_ms or 0) > allowance.ends_at:
-        return "time"
-    if needs_process and len(decision.jobs) >= allowance.processes:
-        return "processes"
-    return "steps" if decision.steps >= allowance.steps else None
-
-
-def _start(turn: Turn, step: Step, node: Node, deployment: Deployment, worker: str) -> Job | None:
-    try:
-        if node.for_each and step.index < 0:
-            groups.expand(turn, step, node)
-            return None
-        scope = {} if step.borrowed else turn.scope_of(step, node)
-        arguments = turn.values.get(step.given_input) if step.borrowed else node.bindings(scope)
-        input_data = checked(arguments, f"The input of step {step.name}")
-        input_hash = value_hash(arguments)
-        if node.approval is not None and step.approved != input_hash:
-            message = step.given_message if step.borrowed else gate.message_for(node, scope, arguments)
-            gate.ask(turn, step, node, message, input_data)
+    def _start(self, step: Step, node: Node) -> None:
+        turn, borrowed = (
+            self._turn,
+            step.compensating if step.compensating and step.compensating.borrowed else None,
+        )
+        if node.is_list:
+            lists.expand(turn, step, node)
+            return
+        scope = {} if borrowed else turn.scope_of(step, node)
+        arguments = turn.values.get(borrowed.input) if borrowed else node.bindings(scope)
+        input_data = checked(arguments, f"The input of step {step.path}")
+        input_hash = value_hash(arguments) if node.approval or not node.is_builtin else ""
+        if node.approval is not None and step.approved_input != input_hash:
+            message = borrowed.message if borrowed else approvals.message_for(node, scope, arguments)
+            approvals.ask(turn, step, node.approval, message, input_data)
         elif node.is_builtin:
-            BUILTINS[node.uses].start(turn, step, node, arguments)
+            BUILTINS[node.uses](turn, step, node, arguments)
         else:
             inheritance.before_lease(turn, step)
-            code, idempotent = deployment.code_digest(node), deployment.is_idempotent(node)
-            return attempts.lease(
-                turn, step, node, input_data, input_hash, worker=worker, code=code, idempotent=idempotent
+            deployment = self._deployment
+            caller = Caller(
+                self._allowance.worker, deployment.code_digest(node), deployment.is_idempotent(node)
             )
-    except InvalidInput as fault:
-        turn.fail(step, error("input", str(fault)))
-    return None
+            self.decision.jobs.append(attempts.lease(turn, step, node, input_data, input_hash, caller))
 
+    def _has_room(self, node: Node, needs_process: bool) -> bool:
+        """Whether the allowance has what this step needs. If not, the decision says what it lacks."""
+        decision, allowance = self.decision, self._allowance
+        if needs_process and self._turn.now + (node.timeout_ms or 0) > allowance.ends_at:
+            decision.lacks = "time"
+        elif needs_process and len(decision.jobs) >= allowance.processes:
+            decision.lacks = "processes"
+        else:
+            decision.lacks = "steps" if decision.steps >= allowance.steps else None
+        return decision.lacks is None
 
-def _too_long(turn: Turn, node: Node, needs_process: bool, allowance: Allowance) -> str | None:
-    timeout_ms = node.timeout_ms or 0
-    if not needs_process or timeout_ms <= max(allowance.timeout_ms_max, allowance.ends_at - turn.now):
-        return None
-    return (
-        f"Its timeout of {format_duration(timeout_ms)} does not fit in a tick. "
-        "Run a tick with more seconds, or publish the step with a shorter timeout."
-    )
+    def _is_blocked(
+        self, step: Step, node: Node, short_of: limits.Shared | None, needs_process: bool
+    ) -> bool:
+        """Whether the deployment or a limit keeps the step from starting. The log is told of any change."""
+        state, blocked = self._turn.state, None
+        obstacle = None if node.is_list else self._deployment.obstacle(state, node)
+        if obstacle := obstacle or (self._too_long(node) if needs_process else None):
+            blocked = RunBlocked(
+                step.path, "blocked", obstacle.message, command_of(obstacle.message), obstacle.kind
+            )
+        elif short_of:
+            blocked = RunBlocked(step.path, "capacity", limits.why_short(state, short_of))
+        if blocked != state.run.blocked:
+            self._turn.emit(blocked or RunUnblocked())
+        return blocked is not None
 
-
-def _is_held(turn: Turn, step: Step, cause: str | None, short_of: str | None) -> bool:
-    if cause is None and short_of is None:
-        if turn.state.run.blocked:
-            turn.emit("run_unblocked")
-        return False
-    reason = "blocked" if cause else "capacity"
-    held = {
-        "step": step.name,
-        "reason": reason,
-        "cause": cause or limits.why_short(turn.state, str(short_of)),
-    }
-    if turn.state.run.blocked != held:
-        turn.emit("run_blocked", **held)
-    return True
+    def _too_long(self, node: Node) -> Obstacle | None:
+        timeout_ms, allowance = node.timeout_ms or 0, self._allowance
+        if timeout_ms <= max(allowance.timeout_ms_max, allowance.ends_at - self._turn.now):
+            return None
+        return Obstacle(
+            "timeout",
+            f"Its timeout of {format_duration(timeout_ms)} does not fit in a tick. "
+            "Run a tick with more seconds, or publish the step with a shorter timeout.",
+        )

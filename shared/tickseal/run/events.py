@@ -1,103 +1,473 @@
 """The events of a run's log, and the role that must have signed each.
 
-An event is a JSON object with a `type`. Any value in it is a top-level `Ref` under one of the names in
-`_VALUE_FIELDS`, so that an export can find a record's blobs. Times are milliseconds since the epoch.
+An event is stored as a JSON object whose `type` is its tag. What is stored is fixed: to rename an attribute,
+keep its stored name with `field(name=...)`. A test holds these classes to the stored names that
+`tests/frozen/stored_names.txt` lists.
 """
 
-from typing import Any, Literal, TypeAlias, TypedDict
+from collections.abc import Iterator
+from typing import ClassVar, Literal
 
-from tickseal.run.refs import blob_name
+from msgspec import Raw, field
+from msgspec.structs import astuple
 
-Event: TypeAlias = dict[str, Any]
-Role: TypeAlias = Literal["publisher", "operator", "gateway", "engine"]
+from tickseal.base.advice import with_command
+from tickseal.run.fields import (
+    Action,
+    Binding,
+    Check,
+    Ending,
+    Error,
+    Finished,
+    Hold,
+    Identity,
+    Limits,
+    Mark,
+    Number,
+    ObstacleKind,
+    Origin,
+    Pin,
+    Question,
+    Reason,
+    Role,
+    RunError,
+    Sender,
+    StartOutcome,
+    Stored,
+    Ticket,
+    Used,
+    Verdict,
+)
+from tickseal.run.messages import Message
+from tickseal.run.paths import StepPath
+from tickseal.run.refs import Blob, Joined, Ref
+from tickseal.run.tables import Outcome
 
-SIGNERS: dict[str, Role] = {
-    # Facts from outside a tick.
-    "run_started": "operator",  # workflow, version, seal, input, nonce, actor, ticket?, share?, redrive_of?
-    "signalled": "operator",  # name, payload, actor, id?, is_older?
-    "cancel_asked": "operator",  # actor, compensate
-    "redriven": "operator",  # to, actor
-    "resolved": "operator",  # step, action, actor, attempt, port?, output?, effect?
-    "effect_given": "operator",  # marks, to, actor
-    "dismissed": "operator",  # actor
-    "request_signed": "gateway",  # step, binding, approvers, quorum, until, shown?
-    "voted": "gateway",  # step, binding, verdict, approver, identity, quorum, comment, shown
-    # Decisions. A step event that ends an attempt also has: lease, outcome, cost?
-    "step_leased": "engine",  # step, lease, until, worker, input_hash, code, idempotent
-    "step_waiting": "engine",  # step, reason, until, error?, memo?, signal?, child?, hold?, request?, input?
-    "step_woken": "engine",  # step, carried?, unread?
-    "step_checked": "engine",  # step, key?, expires_at?, resumes?, may_have_acted?
-    "step_expanded": "engine",  # step, items, count
-    "compensation_begun": "engine",  # step; if inherited: name, entry, by?, sealed?, input?, message?
-    "child_heard": "engine",  # step, number
-    "child_ended": "engine",  # step, child, state, output, error, steps, cost, undo_failed, and so on
-    "share_returned": "engine",  # wants
-    "child_rested": "engine",  # step, used, wants
-    "share_granted": "engine",  # step, share
-    "share_raised": "engine",  # share, number
-    "inheritance_asked": "engine",
-    "inherited": "engine",  # inheritance, asks_again, signal_ids, marks, arbiter?, watched?, fault?
-    "entries_marked": "engine",  # marks
-    "signals_freed": "engine",  # signal_ids
-    "check_held": "engine",  # check
-    "check_dropped": "engine",  # check
-    "inherited_work_listed": "engine",  # entries, uncompensated
-    "run_queued": "engine",
-    "run_admitted": "engine",
-    "step_succeeded": "engine",  # step, port, output, inherited?, entry?, effect?
-    "step_failed": "engine",  # step, port, error, output?, inherited?, entry?, follows_failure?
-    "step_skipped": "engine",  # step
-    "step_cancelled": "engine",  # step
-    "late_result": "engine",  # step, lease, outcome, port?, output?, error?
-    "message_sent": "engine",  # to, and what the receiver needs
-    "message_delivered": "engine",  # number, answer?
-    "run_blocked": "engine",  # step, reason, cause
-    "run_unblocked": "engine",
-    "run_stopping": "engine",  # error
-    "run_ended": "engine",  # state, output?, uncompensated?
-    "snapshot_taken": "engine",  # state, format; always last in its record
-}
-_DELEGABLE = {"run_started", "signalled", "cancel_asked", "redriven"}
-_VALUE_FIELDS = {"input", "output", "payload", "memo", "items", "carried", "shown", "unread", "effect"}
-_VALUE_FIELDS |= {"inheritance", "legacy"}  # format 1 had the second
-
-# The receivers of a run's messages, besides other runs.
-GATEWAY = "gateway"
-CONCURRENCY = "concurrency"
-LINEAGE = "lineage"
-RUN = "run"
-
-MESSAGE_CHARS_MAX = 2000
+_ABSENT = Raw()
 
 
-def signer_of(event: Event) -> Role:
-    """What an operator can do, the engine does for a schedule or another run, which is then the `origin`."""
-    role = SIGNERS[event["type"]]
-    return "engine" if "origin" in event and event["type"] in _DELEGABLE else role
+class Event(Stored, tag_field="type"):
+    role: ClassVar[Role] = "engine"
+
+    @property
+    def tag(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def signer(self) -> Role:
+        return self.role
+
+    def blobs(self) -> Iterator[Blob]:
+        """The blobs that this event refers to."""
+        return _blobs_among(astuple(self))
 
 
-def blobs_of(event: Event) -> list[str]:
-    """The names of the blobs that an event refers to."""
-    fields = {"state"} if event["type"] == "snapshot_taken" else _VALUE_FIELDS
-    refs = (ref for field, ref in event.items() if field in fields and ref is not None)
-    return [name for ref in refs if (name := blob_name(ref))]
+class StepEvent(Event):
+    step: StepPath
 
 
-def to_run(run_id: str) -> str:
-    return f"{RUN}:{run_id}"
+class AttemptEnd(StepEvent, kw_only=True):
+    """An event that ends the step's attempt, if it has a `lease`."""
+
+    lease: int | None = None
+    outcome: Outcome | None = None
+    cost: Number = 0
 
 
-def run_named(receiver: str) -> str:
-    return receiver.removeprefix(f"{RUN}:")
+# What operators do.
 
 
-class Error(TypedDict):
-    kind: str
-    message: str
+class _Delegable(Event, kw_only=True):
+    """The engine signs one that has an `origin`, as it then acts for a schedule or another run."""
+
+    role = "operator"
+
+    origin: object = None
+
+    @property
+    def signer(self) -> Role:
+        return "engine" if self.origin else self.role
 
 
-def error(kind: str, message: str) -> Error:
-    """Whatever the text holds, a failure can be recorded."""
-    if len(message) > MESSAGE_CHARS_MAX:
-        message = f"{message[:MESSAGE_CHARS_MAX]}... (cut from {len(message):,} characters)"
-    return {"kind": kind, "message": message.encode(errors="backslashreplace").decode()}
+class RunStarted(_Delegable, tag="run_started", kw_only=True):
+    workflow: str
+    version: int
+    seal: str
+    input: Ref
+    nonce: str  # random, so that no other run has this one's idempotency keys
+    actor: str
+    origin: Origin | None = None
+    starters: list[str] = []  # if there are more than `actor`: see `Run.starters`
+    ticket: Ticket | None = None
+    share: Limits | None = None
+    # Of a redrive.
+    redrive_of: str | None = None
+    redrives: int = 0
+    identity: Identity | None = None
+    # Of a redrive that format 1 started.
+    format_1_inheritance: Ref | None = field(default=None, name="legacy")
+    generations: dict[str, int] = {}
+    signal_ids: list[str] = []
+
+    @property
+    def pin(self) -> Pin:
+        return Pin(self.workflow, self.version, self.seal)
+
+    @property
+    def is_format_1_redrive(self) -> bool:
+        return self.format_1_inheritance is not None
+
+
+class Signalled(_Delegable, tag="signalled", kw_only=True):
+    name: str
+    payload: Ref
+    actor: str
+    id: str | None = None
+    origin: Sender | None = None
+    is_older: bool = False  # it was sent to an earlier run, so it goes before this run's own
+
+
+class CancelAsked(_Delegable, tag="cancel_asked", kw_only=True):
+    compensate: bool
+    actor: str | None = None
+    origin: Sender | None = None
+
+
+class Redriven(_Delegable, tag="redriven", kw_only=True):
+    to: str
+    actor: str | None = None
+    origin: Origin | None = None
+
+
+class Resolved(StepEvent, tag="resolved"):
+    role = "operator"
+
+    action: Action
+    actor: str
+    attempt: int | None = None
+    port: str | None = None
+    output: Ref | None = None
+    effect: Ref | None = None  # the `Entry` that the step takes as its own
+
+
+class EffectGiven(Event, tag="effect_given"):
+    role = "operator"
+
+    mark: Mark
+    to: str  # a run and a step, with a space between
+    actor: str
+
+
+class Dismissed(Event, tag="dismissed"):
+    role = "operator"
+
+    actor: str
+
+
+# Approvals.
+
+
+class RequestSigned(StepEvent, tag="request_signed"):
+    role = "gateway"
+
+    binding: Binding
+    approvers: list[str]
+    quorum: int
+    until: int | None
+    shown: Ref | None = None  # the chat message, once it is posted
+
+
+class Voted(StepEvent, tag="voted"):
+    role = "gateway"
+
+    binding: Binding
+    verdict: Verdict
+    approver: str
+    identity: str
+    quorum: int
+    comment: str
+    shown: Ref
+
+
+# Any step.
+
+
+class StepLeased(StepEvent, tag="step_leased"):
+    lease: int
+    until: int
+    input_hash: str
+    worker: str
+    code: str
+    idempotent: bool
+
+
+class StepWaiting(AttemptEnd, tag="step_waiting"):
+    reason: Reason
+    until: int | None
+    # After an attempt.
+    error: Error | None = None
+    memo: Ref | None = None
+    # For a signal.
+    signal: str | None = None
+    # For approval.
+    request: Question | None = None
+    input: Ref | None = None
+    # In a redrive.
+    hold: Hold | None = None
+    # For another run.
+    child: str | None = None
+    iteration: int | None = None
+    carried: Ref | None = None
+    expires_at: int | None = None
+    share: Limits | None = None
+    must_finish: bool = field(default=False, name="settling")
+    timed_out: bool = False
+
+
+class StepWoken(StepEvent, tag="step_woken"):
+    # For a loop's next round.
+    carried: Ref | None = None
+    unread: Ref | None = None
+
+
+class StepSucceeded(AttemptEnd, tag="step_succeeded"):
+    port: str
+    output: Ref
+    # In a redrive.
+    inherited: bool = False
+    entry: str | None = None
+    effect: Ref | None = None  # that entry, if a person gave it to the step
+
+
+class StepFailed(AttemptEnd, tag="step_failed"):
+    port: str
+    error: Error
+    output: Ref | None = None
+    follows_failure: bool = False  # another item of its list failed first, and decides the list's port
+    # In a redrive.
+    inherited: bool = False
+    entry: str | None = None
+
+
+class StepSkipped(StepEvent, tag="step_skipped"):
+    pass
+
+
+class StepCancelled(StepEvent, tag="step_cancelled"):
+    pass
+
+
+class LateResult(AttemptEnd, tag="late_result"):
+    """A result that came after its lease was over. It is only evidence."""
+
+    port: str | None = None
+    output: Ref | None = None
+    memo: Ref | None = None
+    error: Error | None = None
+
+
+# Signals.
+
+
+class SignalKeysStored(Event, tag="signal_keys_stored"):
+    """The keys of the signals that this run has been sent leave the state.
+
+    These buckets now hold them all.
+    """
+
+    buckets: list[Ref]
+
+    def blobs(self) -> Iterator[Blob]:
+        return _blobs_among(tuple(self.buckets))
+
+
+# Lists.
+
+
+class StepExpanded(StepEvent, tag="step_expanded"):
+    """A large list is stored in pages, so that starting one item does not read them all."""
+
+    items: Ref  # the first page
+    count: int
+    later_pages: list[Ref] = []
+    page_items: int | None = None  # how many each page has, if there are several
+
+    def blobs(self) -> Iterator[Blob]:
+        return _blobs_among((self.items, *self.later_pages))
+
+
+class ItemsStored(StepEvent, tag="items_stored"):
+    """The results of the items that have finished so far leave the state, for a `Page`."""
+
+    page: Ref
+
+
+# Compensation.
+
+
+class CompensationBegun(StepEvent, tag="compensation_begun"):
+    """`step` is the one whose work is to be compensated."""
+
+    # For inherited work.
+    path: StepPath | None = field(default=None, name="name")  # of the compensation itself
+    entry: str | None = None
+    # For inherited work that an earlier version's `compensate` is borrowed for.
+    borrowed: str | None = field(
+        default=None, name="by"
+    )  # that version's seal and step, with a space between
+    sealed: Raw = _ABSENT  # the first time, that `compensate` and its contract
+    input: Ref | None = None
+    message: str | None = None
+
+
+class CompensableStored(Event, tag="compensable_stored"):
+    """The steps that would have to be compensated so far leave the state, for a `Page`."""
+
+    page: Ref
+
+
+class CompensableRecalled(Event, tag="compensable_recalled"):
+    """The newest such page comes back, as its steps are next."""
+
+    steps: list[Finished]
+    earlier: Ref | None
+
+
+class InheritedWorkListed(Event, tag="inherited_work_listed"):
+    entries: list[str]
+    uncompensated: list[str]
+
+
+# Children, and their shares of the limits.
+
+
+class ChildHeard(StepEvent, tag="child_heard"):
+    number: int
+
+
+class ChildEnded(Ending, Event, tag="child_ended"):
+    step: StepPath
+    child: str
+
+
+class ChildRested(StepEvent, tag="child_rested"):
+    used: Used
+    wants: int | None
+
+
+class ShareGranted(StepEvent, tag="share_granted"):
+    share: Limits
+
+
+class ShareReturned(Event, tag="share_returned"):
+    wants: int | None
+
+
+class ShareRaised(Event, tag="share_raised"):
+    share: Limits
+    number: int
+
+
+# A redrive's inheritance.
+
+
+class InheritanceAsked(Event, tag="inheritance_asked"):
+    pass
+
+
+class Inherited(Event, tag="inherited"):
+    inheritance: Ref
+    asks_again: list[str]
+    signal_ids: list[str]
+    marks: list[Mark] = []
+    arbiter: str | None = None
+    watched: dict[str, bool] = {}
+    is_unreadable: bool = field(default=False, name="fault")
+
+
+class StepChecked(StepEvent, tag="step_checked"):
+    """The step has been compared with the inheritance, and may run."""
+
+    key: str | None = None
+    expires_at: int | None = None
+    resumes: str | None = None
+    may_have_acted: bool = False
+
+
+class EntriesMarked(Event, tag="entries_marked"):
+    marks: list[Mark]
+
+
+class SignalsFreed(Event, tag="signals_freed"):
+    signal_ids: list[str]
+
+
+class CheckHeld(Event, tag="check_held"):
+    check: Check
+
+
+class CheckDropped(Event, tag="check_dropped"):
+    check: Check
+
+
+# The run as a whole.
+
+
+class RunQueued(Event, tag="run_queued"):
+    pass
+
+
+class RunAdmitted(Event, tag="run_admitted"):
+    pass
+
+
+class RunBlocked(StepEvent, tag="run_blocked"):
+    reason: Literal["blocked", "capacity"]
+    cause: str
+    command: str | None = None  # the one that `cause` ends with
+    obstacle: ObstacleKind | None = None  # if the reason is `blocked`
+
+    @property
+    def advice(self) -> str:
+        return with_command(self.cause, self.command)
+
+
+class RunUnblocked(Event, tag="run_unblocked"):
+    pass
+
+
+class RunStopping(Event, tag="run_stopping"):
+    error: RunError
+
+
+class RunEnded(Event, tag="run_ended"):
+    state: Literal["completed", "failed", "cancelled"]
+    output: Ref | None = None
+    uncompensated: list[str] = []
+
+
+class MessageSent(Event, tag="message_sent"):
+    to: str
+    message: Message
+
+    def blobs(self) -> Iterator[Blob]:
+        return _blobs_among(astuple(self.message))
+
+
+class MessageDelivered(Event, tag="message_delivered"):
+    number: int
+    answer: StartOutcome | None = None
+
+
+class SnapshotTaken(Event, tag="snapshot_taken"):
+    """Always the last event of its record."""
+
+    state: Ref
+    format: int = 1
+
+
+def _blobs_among(fields: tuple[object, ...]) -> Iterator[Blob]:
+    for value in fields:
+        stored = value.parts if isinstance(value, Joined) else value
+        if isinstance(stored, Blob):
+            yield stored

@@ -1,105 +1,114 @@
-"""How a step moves in the fold, and what its end means for the graph: edges, joins, and stopping."""
+"""How a step changes state in the fold, and what its end means for the steps after it."""
 
 from collections.abc import Iterable
-from typing import Any
 
-from tickseal.base.values import Json
 from tickseal.program.compiled import Node
 from tickseal.run import tables
-from tickseal.run.state import RunState
-from tickseal.run.step import AT_ONCE, Step
+from tickseal.run.fields import SIGNAL, Reason, RunError
+from tickseal.run.paths import StepPath
+from tickseal.run.state import Join, RunState
+from tickseal.run.step import AT_ONCE, Answer, Step
+from tickseal.run.tables import StepStateName
 
 # A ready step that comes to wait for one of these has not started, and may yet inherit a result.
 _BEFORE_STARTING = ("checking", "changed", "outcome_unknown")
 
 
-def amend(state: RunState, step: Step, **fields: Any) -> Step:
-    step = Step(vars(step) | fields)
-    state.put(step)
-    return step
+def move(state: RunState, step: Step, to: StepStateName, reason: Reason | None = None) -> Step:
+    """Change a step's state, if its table allows that, and end whatever it waited for.
 
-
-def move(state: RunState, step: Step, to: str, **fields: Any) -> Step:
-    """Take a step through its table. Whatever it waited for is over, unless `fields` say otherwise."""
+    Returns the step, edited, for the caller to add to. `reason` is why it is to wait.
+    """
     run, old = state.run, step.state
-    tables.moved(tables.STEP, step.name, old, to)
     run.ready_steps += (to == "ready") - (old == "ready")
     run.running_steps += (to == "running") - (old == "running")
     run.open_steps += (to in tables.STEP_OPEN) - (old in tables.STEP_OPEN)
-    kept = vars(step).copy()
-    if old != "ready":
-        for passing in ("reason", "until", "answer", "worker", "hold"):
-            kept.pop(passing, None)
-        if step.reason == "event":
-            state.listeners.drop(step.name)
-        elif step.reason == "changed":
-            state.in_doubt.drop(step.name)
-    elif not step.is_counted and to != "cancelled" and fields.get("reason") not in _BEFORE_STARTING:
-        kept["is_counted"] = True
+    if step.reason == SIGNAL:
+        state.listeners.drop(step.path)
+    elif step.reason == "changed":
+        state.in_doubt.drop(step.path)
+    step = state.edit(step)
+    step.state, step.reason = tables.moved(tables.STEP, step.path, old, to), reason
+    step.due_at = step.until = step.answer = step.attempts.worker = step.inheriting.hold = None
+    if old == "ready" and not step.is_counted and to != "cancelled" and reason not in _BEFORE_STARTING:
+        step.is_counted = True
         run.steps_used += 1
-    kept.pop("due_at", None)
-    kept.update(fields, state=to)
-    step = Step(kept)
-    state.put(step)
+    if to == "ready":
+        state.mark_ready(step)
     return step
 
 
-def create(state: RunState, **fields: Any) -> None:
+def create(state: RunState, path: StepPath) -> Step:
+    """Add a step that is ready. Returns it, edited."""
     state.run.open_steps += 1
-    move(state, Step(fields), "ready")
+    return move(state, Step(path), "ready")
+
+
+def answer(state: RunState, step: Step, given: Answer) -> Step:
+    """Give a waiting step what it waits for, so that `decide` wakes it next. Returns it, edited."""
+    step = state.edit(step)
+    step.answer = given
+    state.set_due(step, AT_ONCE)
+    return step
 
 
 def reach(state: RunState, node: Node, *, runs: bool) -> None:
-    """A node's edges have settled. Skipping is left to `decide`, so that the log shows it."""
+    """A step's edges have decided whether it runs.
+
+    `decide` skips one that does not, so the log shows that.
+    """
     if runs:
-        create(state, name=node.id, node=node.id)
+        create(state, StepPath.of(node.id))
     else:
         state.run.open_steps += 1
-        state.put(Step({"name": node.id, "node": node.id, "due_at": AT_ONCE}))
+        state.put(Step(StepPath.of(node.id), due_at=AT_ONCE))
 
 
-def leave(state: RunState, node: Node, taken: str | None) -> None:
-    """A node has ended: take the edges of one port, kill the others, and forget what nobody will read."""
-    if not state.run.stopping:
+def leave(state: RunState, node: Node, port: str | None) -> None:
+    """A step has ended: take the edges of that port, kill the others, and forget what nobody will read."""
+    if not state.run.is_stopping:
         for dependent, ports in node.dependents.items():
-            _join(state, dependent, taken in ports, bool(ports) and taken not in ports)
+            _join(state, dependent, port in ports, bool(ports) and port not in ports)
     for read in node.reads:
         state.reads.put(read, state.reads.get(read, 0) + 1)
-        _forget(state, state.program.nodes[read])
-    _forget(state, node)
+        _forget_if_unread(state, state.program.nodes[read])
+    _forget_if_unread(state, node)
 
 
-def stop(state: RunState, error: Json) -> None:
-    """Nothing new starts from here on. The first cause stands."""
+def stop(state: RunState, error: RunError | None) -> None:
+    """Start nothing new from here on. If the run is stopping already, its first error stands."""
     run = state.run
-    if not run.stopping:
-        run.stopping, run.error = True, error
+    if not run.is_stopping:
+        run.is_stopping, run.error = True, error
         interrupt(state, state.steps.values())
 
 
 def interrupt(state: RunState, steps: Iterable[Step]) -> None:
+    """Have `decide` look at once at those of these steps that it can cancel."""
     for step in [step for step in steps if step.is_interruptible]:
-        amend(state, step, due_at=AT_ONCE)
+        state.set_due(state.edit(step), AT_ONCE)
 
 
-def _join(state: RunState, node: Node, taken: bool, dead: bool) -> None:
-    ended, were_taken, were_dead = state.joins.get(node.id, (0, 0, 0))
-    settled = ended + 1 == node.awaited
-    if settled:
+def _join(state: RunState, node: Node, is_taken: bool, is_dead: bool) -> None:
+    """One of the steps that this one waits for has ended. Its edge is neither, if it is only read."""
+    before = state.joins.get(node.id) or Join()
+    join = Join(before.ended + 1, before.taken + is_taken, before.dead + is_dead)
+    is_last = join.ended == node.awaited
+    if is_last:
         state.joins.drop(node.id)
     else:
-        state.joins.put(node.id, [ended + 1, were_taken + taken, were_dead + dead])
+        state.joins.put(node.id, join)
     if node.merges:
-        if settled:
-            reach(state, node, runs=bool(were_taken or taken))
-    elif not were_dead and (dead or settled):
-        reach(state, node, runs=not dead)
+        if is_last:
+            reach(state, node, runs=join.taken > 0)
+    elif not before.dead and (is_dead or is_last):
+        reach(state, node, runs=not is_dead)
 
 
-def _forget(state: RunState, node: Node) -> None:
+def _forget_if_unread(state: RunState, node: Node) -> None:
     if node.read_at_end or state.reads.get(node.id, 0) < node.readers:
         return
-    step = state.steps.get(node.id)
+    step = state.steps.get(StepPath.of(node.id))
     if step is not None and step.state not in tables.STEP_OPEN:
         state.reads.drop(node.id)
         state.forget(step)

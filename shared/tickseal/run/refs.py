@@ -1,72 +1,54 @@
-"""How a log refers to a value. Both kinds of reference carry the value's hash.
+"""How a log refers to a value. Each kind of reference is tagged, and carries the value's hash."""
 
-    {"hash", "value"}           a small value, inline
-    {"hash", "blob", "bytes"}   a large one, in the blob whose name is the digest of its stored bytes
+from typing import TypeAlias
 
-Format 1 stored values in canonical form, so its references have no `blob`: the hash is the name.
-"""
-
-import json
-from collections.abc import Callable
-from typing import Any, TypeAlias
-
-from tickseal.base.values import Json, checked, digest, value_hash
-
-Ref: TypeAlias = dict[str, Any]
-
-INLINE_BYTES_MAX = 8 * 1024
-CACHE_BYTES_MAX = 64 * 2**20
-CACHE_VALUES_MIN = 4  # whatever their size, or each item of a long list would load that list again
+from msgspec import Raw, Struct, field
 
 
-def blob_name(ref: Ref) -> str | None:
-    """None for a value that is inline."""
-    return None if "value" in ref else str(ref.get("blob", ref["hash"]))
+class Inline(Struct, tag_field="kind", tag="inline"):
+    """A small value, held in the reference itself."""
+
+    hash: str
+    data: Raw = field(name="value")
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.data)
 
 
-def ref_to(data: bytes) -> Ref:
-    """The reference to an encoded value. If it names a blob, the caller must store that."""
-    value = json.loads(data.decode())
-    if len(data) <= INLINE_BYTES_MAX:
-        return {"hash": value_hash(value), "value": value}
-    return {"hash": value_hash(value), "blob": digest(data), "bytes": len(data)}
+class Blob(Struct, tag_field="kind", tag="blob", omit_defaults=True):
+    """A large value, stored apart from the log."""
+
+    hash: str
+    digest: str  # of the stored bytes, whose maps are in order, whereas `hash` is of the sorted value
+    size_bytes: int = field(name="bytes")
+    owner: str | None = None  # the run that stored it. A blob of format 1 is shared by its whole tenant.
+
+    @property
+    def name(self) -> str:
+        """Its name in the store."""
+        return f"{self.owner}/{self.digest}" if self.owner else self.digest
 
 
-class Values:
-    """The values of one run. A blob never changes, so reading through `fetch` keeps its callers pure."""
+class Joined(Struct, tag_field="kind", tag="joined"):
+    """A long list's output. Its items are stored already, so it refers to them and is never written whole."""
 
-    def __init__(self, fetch: Callable[[str], bytes]) -> None:
-        self._fetch = fetch
-        self._parsed: dict[str, tuple[Json, int]] = {}
-        self._parsed_bytes = 0
-        self.derived: dict[str, Any] = {}  # what callers have worked out from a value, by its hash
-        self.unsaved: dict[str, bytes] = {}  # the journal stores these before the record that names them
+    hash: str
+    size_bytes: int = field(name="bytes")
+    parts: Inline | Blob  # a list of `Part`
 
-    def put(self, value: Json, what: str) -> Ref:
-        return self.put_encoded(checked(value, what))
 
-    def put_encoded(self, data: bytes) -> Ref:
-        ref = ref_to(data)
-        if "blob" in ref:
-            self.unsaved[ref["blob"]] = data
-        return ref
+Ref: TypeAlias = Inline | Blob | Joined
 
-    def drop_parsed(self) -> None:
-        self._parsed, self._parsed_bytes, self.derived = {}, 0, {}
 
-    def get(self, ref: Ref | None) -> Json:
-        """The value is shared, so callers must not change it."""
-        if ref is None:
-            return None
-        name = blob_name(ref)
-        if name is None:
-            return ref["value"]
-        entry = self._parsed.pop(name, None)
-        if entry is None:
-            data = self.unsaved.get(name) or self._fetch(name)
-            entry = json.loads(data), len(data)
-            self._parsed_bytes += len(data)
-            while len(self._parsed) >= CACHE_VALUES_MIN and self._parsed_bytes > CACHE_BYTES_MAX:
-                self._parsed_bytes -= self._parsed.pop(next(iter(self._parsed)))[1]
-        self._parsed[name] = entry  # last, as the most recently used
-        return entry[0]
+class Part(Struct, array_like=True):
+    """One item of a joined list: its JSON is `before`, the value (null if there is none) and `after`."""
+
+    value: Ref | None
+    before: str = ""
+    after: str = ""
+
+
+def digest_in(blob_name: str) -> str:
+    """The digest that the bytes of this blob must have."""
+    return blob_name.rpartition("/")[2]

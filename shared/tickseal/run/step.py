@@ -1,106 +1,174 @@
-"""What the fold holds of one step."""
+"""What the fold holds of one step.
 
-from typing import Any
+A snapshot stores these classes by position and not by name.
+"""
 
-from tickseal.base.values import Json
-from tickseal.run.events import Error
+from typing import TypeAlias
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from tickseal.run.encoding import by_position
+from tickseal.run.events import ChildEnded, Resolved
+from tickseal.run.fields import Error, Finished, Hold, Reason, Signal, StartOutcome, Verdict
+from tickseal.run.paths import StepPath
 from tickseal.run.refs import Ref
+from tickseal.run.tables import AttemptStateName, StepStateName
 
-AT_ONCE = 0
+AT_ONCE = 0  # a `due_at` that is before any time
+
+# Something from outside that ends a wait.
+Answer: TypeAlias = Signal | Verdict | Resolved | ChildEnded | StartOutcome
 
 
-class Step:
-    """One instance of a node. Defaults live on the class, so `vars` holds only what has been set."""
+class Attempts(Struct, omit_defaults=True, rename=by_position()):
+    """The calls of a step's handler."""
 
-    name: str
-    node: str
-    index: int = -1  # of a `for_each` item
-    phase: str = "do"
-    state: str = "pending"
-    due_at: int | None = None  # when `decide` must next look at it
-
-    # Of a compensation.
-    undoes: str | None = None  # the step of this run whose work it undoes, if there is one
-    borrowed: str | None = None  # the earlier version's `compensate` that it runs, with these two values
-    given_input: Ref | None = None
-    given_message: Json = None
-
-    is_counted: bool = False  # against the limit on steps, which happens when it first starts
-    settling: bool = False  # it has begun something elsewhere, which must be seen to its end
-
-    reason: str | None = None  # why it waits
-    until: int | None = None  # the end of its wait or lease
-    answer: Json = None  # a fact that ends its wait, not yet acted on
-
-    attempt_state: str = "none"
-    attempts: int = 0
-    lease: int = 0  # unlike `attempts`, never given back, so it names one call of the handler
-    worker: str | None = None
+    state: AttemptStateName = "none"  # of the latest
+    count: int = 0  # a poll or a deferral is not counted
+    lease: int = 0  # the number of the latest call, counting every one
+    worker: str | None = None  # the one that has the lease, while it runs
     first_leased_at: int | None = None
-    is_repeatable: bool = False  # whether the latest attempt was idempotent
+    is_idempotent: bool = False  # as the latest call was made
     memo: Ref | None = None
     may_have_acted: bool = False  # some attempt ended without saying what it had done
-    is_polling: bool = False  # its handler has begun a job that has not said how it ended
-    was_resolvable: bool = False  # it has waited for `resolve` before
-    signal_id: str | None = None  # of the signal that it was given
+    is_polling: bool = False  # the handler has begun a job, and has not yet said how that ended
 
-    request: Json = None  # the latest approval request, with its votes
-    approved: str | None = None  # the hash of the input that may run
 
-    items: Ref | None = None  # of a `for_each` step
-    count: int = 0
-    made_items: int = 0
-    open_items: int = 0
-    spoiled_by: str | None = None  # the first item that failed or was cancelled
+class Vote(Struct, array_like=True):
+    approver: str
+    verdict: Verdict
+    comment: str
 
-    child: str | None = None  # the run that it waits for
-    iteration: int = 0
-    carried: Ref | None = None  # a loop's input, after the first
-    expires_at: int | None = None  # outlasts `until`: across a loop's iterations, or for a redrive
+
+class Request(Struct, array_like=True):
+    """An approval request, with its votes."""
+
+    id: str
+    tier: str
+    message: str | None
+    input: Ref
+    asked_at: int
+    votes: tuple[Vote, ...] = ()
+    quorum: int | None = None  # once the gateway has signed the request
+    shown: Ref | None = None  # the chat message, once it is posted
+
+
+class Items(Struct, array_like=True):
+    """How far a `for_each` step has come."""
+
+    pages: list[Ref]
+    page_items: int
+    count: int
+    made: int = 0  # items are made in order, as places come free
+    open: int = 0
+    unstored: int = 0  # how many results are in `RunState.results`
+    stored: Ref | None = None  # the newest `Page` of the others
+    stopped_by: Finished | None = None  # the first item that failed or was cancelled
+
+
+class Call(Struct, omit_defaults=True, rename=by_position()):
+    """The run that a `core.call`, `core.loop` or `core.start` step waits for."""
+
+    child: str | None = None
+    last_message: int = 0  # the number of the last message that was taken from it
     timed_out: bool = False
     has_completed_child: bool = False
-    has_acted: bool = False  # whether any of its children has
-    heard: int = 0  # the number of the last message from its child
-    unread: Ref | None = None  # the signals that a loop's last round left
+    has_acted: bool = False  # any of the step's children has had an effect
+    # Of a loop.
+    iteration: int = 0
+    carried: Ref | None = None  # the next round's input
+    unread: Ref | None = None  # the signals that the last round left
 
-    # In a redrive.
-    is_checked: bool = False  # against what the run inherits
-    hold: Json = None  # why it waits as `changed`
-    key: str | None = None  # its idempotency key, if that is not the usual one
+
+class Inheriting(Struct, omit_defaults=True, rename=by_position()):
+    """What a step of a redrive takes from the earlier runs."""
+
+    is_checked: bool = False  # it has been compared with the inheritance
+    hold: Hold | None = None
+    key: str | None = None  # the idempotency key to use in place of its own
     resumes: str | None = None  # the entry that it goes on with
-    entry: str | None = None  # the entry whose result it took
-    is_inherited: bool = False
+    has_result: bool = False  # it took a result, and did not run
+    entry: str | None = None  # the entry with that result
 
-    is_cut_short: bool = False  # it failed with no retry, as the run was stopping
+
+class Compensating(Struct, array_like=True):
+    """What a compensation is for."""
+
+    step: StepPath | None  # None for inherited work that no step of this run has claimed
+    item: Finished | None = None  # that step's result, if it is an item
+    # If it runs an earlier version's `compensate`: its key in `RunState.borrowed`, and what it is given.
+    borrowed: str | None = None
+    input: Ref | None = None
+    message: str | None = None
+
+
+class Step(Struct, omit_defaults=True, rename=by_position()):
+    """One instance of a step of the program. Change one only through `RunState.edit`."""
+
+    path: StepPath
+    attempts: Attempts = field(default_factory=Attempts)
+    call: Call = field(default_factory=Call)
+    inheriting: Inheriting = field(default_factory=Inheriting)
+    state: StepStateName = "pending"
+    due_at: int | None = None  # when `decide` must next look at it
+    is_counted: bool = False  # against the limit on steps, which happens when it first starts
+
+    # Once it has ended.
     port: str | None = None
     output: Ref | None = None
-    error: Error | None = None
+    error: Error | None = None  # while it waits to try again, that of the last attempt
 
-    def __init__(self, fields: dict[str, Any]) -> None:
-        self.__dict__ = fields
+    # While it waits.
+    reason: Reason | None = None
+    until: int | None = None  # the end of its wait, or of its lease
+    answer: Answer | None = None  # `decide` has yet to act on it
+    expires_at: int | None = None  # a time limit that outlasts one wait: a loop's, or one that was inherited
+
+    # What only some steps have.
+    request: Request | None = None  # the latest
+    approved_input: str | None = None  # the hash of the input that may run
+    items: Items | None = None
+    compensating: Compensating | None = None
+    signal_key: str | None = None  # of the signal that it took
+    must_finish: bool = False  # it has begun something elsewhere, so a stopping run waits for it
+    is_cut_short: bool = False  # it failed with no retry, as the run or its list was stopping
+    has_waited_for_resolve: bool = False
+
+    def copy(self) -> "Step":
+        """A copy that can be changed, together with its parts, while this one stays as it is."""
+        step = replace(self)
+        step.attempts, step.call = replace(self.attempts), replace(self.call)
+        step.inheriting = replace(self.inheriting)
+        step.request = self.request and replace(self.request)
+        step.items = self.items and replace(self.items)
+        return step
+
+    def finished(self) -> Finished:
+        return Finished(self.path, self.port, self.output, self.error)
 
     @property
     def is_interruptible(self) -> bool:
-        """Whether nothing is in flight or in doubt, so that it can be stopped where it stands."""
+        """Whether nothing is in flight or in doubt, so that it can be cancelled where it stands."""
         return (
             self.state in ("pending", "ready", "waiting")
-            and self.phase == "do"
-            and not self.settling
+            and not self.path.is_compensation
+            and not self.must_finish
             and self.reason not in ("outcome_unknown", "items")
         )
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether its handler may have had an effect, if it does not succeed."""
-        return self.may_have_acted or self.is_polling
+        """Whether its handler may have had an effect, even if the step does not succeed."""
+        return self.attempts.may_have_acted or self.attempts.is_polling
 
     @property
     def has_finished_rounds(self) -> bool:
-        """Whether it is a loop with a child that completed, whose work only the loop's success could undo."""
-        return self.has_completed_child or self.iteration > 0 or self.port == "exhausted"
+        """Whether it is a loop with a child that completed. Only the loop's `compensate` is for that work."""
+        return self.call.has_completed_child or self.call.iteration > 0 or self.port == "exhausted"
 
-    def is_listening(self, reason: str, at: int) -> bool:
-        """Whether a fact that arrives at this time can still end its wait."""
+    def is_listening(self, reason: Reason, at: int) -> bool:
+        """Whether it waits for that reason, and an answer that arrives at this time would still count."""
         return (
             self.reason == reason
             and self.answer is None
@@ -109,8 +177,4 @@ class Step:
         )
 
     def awaits(self, child: str) -> bool:
-        return self.reason == "child" and self.child == child and self.answer is None
-
-
-def item_name(step_id: str, index: int) -> str:
-    return f"{step_id}[{index}]"
+        return self.reason == "child" and self.call.child == child and self.answer is None

@@ -1,10 +1,24 @@
 """Every legal transition of a run, a step and an attempt. The fold refuses any other."""
 
+from collections.abc import Mapping
+from typing import Literal, TypeAlias, TypeVar
+
 from tickseal.errors import Corrupt
 
-Transitions = dict[str, tuple[str, ...]]
+RunStateName: TypeAlias = Literal[
+    "pending", "running", "waiting", "completed", "failed", "cancelling", "cancelled"
+]
+StepStateName: TypeAlias = Literal[
+    "pending", "ready", "running", "waiting", "succeeded", "failed", "skipped", "cancelled", "compensated"
+]
+Outcome: TypeAlias = Literal[
+    "succeeded", "polled", "deferred", "refused", "raised", "timed_out", "crashed", "expired"
+]
+AttemptStateName: TypeAlias = Literal["none", "leased", Outcome]
 
-RUN: Transitions = {
+State = TypeVar("State", bound=str)
+
+RUN: dict[RunStateName, tuple[RunStateName, ...]] = {
     "pending": ("running", "cancelling"),
     "running": ("waiting", "cancelling", "completed", "failed"),
     "waiting": ("running", "cancelling", "completed", "failed"),
@@ -14,7 +28,7 @@ RUN: Transitions = {
     "cancelled": (),
 }
 
-STEP: Transitions = {
+STEP: dict[StepStateName, tuple[StepStateName, ...]] = {
     "pending": ("ready", "skipped", "cancelled"),
     "ready": ("running", "waiting", "succeeded", "failed", "cancelled"),
     "running": ("waiting", "succeeded", "failed"),
@@ -26,8 +40,8 @@ STEP: Transitions = {
     "compensated": (),
 }
 
-# How a step's latest attempt stands. All but `none` and `leased` are outcomes.
-ATTEMPT: Transitions = {
+# How a step's latest attempt stands.
+ATTEMPT: dict[AttemptStateName, tuple[AttemptStateName, ...]] = {
     "none": ("leased",),
     "leased": ("succeeded", "polled", "deferred", "refused", "raised", "timed_out", "crashed", "expired"),
     "succeeded": (),
@@ -44,7 +58,8 @@ RUN_ENDS = frozenset(state for state, onward in RUN.items() if not onward)
 STEP_OPEN = frozenset({"pending", "ready", "running", "waiting"})
 
 
-def moved(table: Transitions, subject: str, old: str, new: str) -> str:
+def moved(table: Mapping[State, tuple[State, ...]], subject: str, old: State, new: State) -> State:
+    """Returns `new`, if the table allows it after `old`."""
     if new not in table[old]:
         raise Corrupt(f"{subject} cannot go from {old} to {new}.")
     return new

@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from tickseal.base.advice import advice
 from tickseal.errors import InvalidInput
 
 ACCOUNT = "123456789012"  # moto's
@@ -45,7 +46,7 @@ def read_template(path: Path) -> Properties:
     except yaml.YAMLError as fault:
         raise InvalidInput(f"{path}: Cannot read it: {' '.join(str(fault).split())}. Correct it.") from None
     if not isinstance(document, dict) or not isinstance(document.get("Resources"), dict):
-        raise InvalidInput(f"{path} has no Resources. Use the template that this writes: tickseal init")
+        raise InvalidInput(advice(f"{path} has no Resources. Use the template that this writes", "init"))
     return document
 
 

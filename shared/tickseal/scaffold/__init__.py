@@ -8,6 +8,7 @@ import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from tickseal.base.advice import advice
 from tickseal.errors import Conflict, InvalidInput
 
 FILES = Path(__file__).with_name("files")
@@ -35,8 +36,11 @@ def write_project(folder: Path) -> list[str]:
     taken = [name for name in [*contents, "handlers.py"] if os.path.lexists(folder / name)]
     if taken:
         raise Conflict(
-            f"{folder.absolute()} already has {', '.join(taken)}, so nothing was written. "
-            "Move them away, or name a new folder: tickseal init NAME"
+            advice(
+                f"{folder.absolute()} already has {', '.join(taken)}, so nothing was written. "
+                "Move them away, or name a new folder",
+                "init NAME",
+            )
         )
     with ExitStack() as undo:
         for name, data in contents.items():

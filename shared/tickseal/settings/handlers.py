@@ -53,7 +53,7 @@ def _place(fault: BaseException) -> str | None:
     if isinstance(fault, SyntaxError) and fault.filename:
         return f"{fault.filename}:{fault.lineno}"
     frames = [frame for frame in traceback.extract_tb(fault.__traceback__) if frame.filename[0] != "<"]
-    libraries = [Path(__file__).parents[1], *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
+    libraries = [str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
     own = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, libraries))]
     candidates = [*reversed(own), *(frame for frame in frames if frame.name == "<module>")]
     return next((f"{frame.filename}:{frame.lineno}" for frame in candidates), None)

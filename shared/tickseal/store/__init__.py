@@ -23,11 +23,11 @@ def open_store(location: str) -> tuple[Store, Vault]:
             "dynamodb://TABLE or dynamodb://TABLE?bucket=NAME."
         )
     from tickseal.store.file_vault import FileVault
-    from tickseal.store.local import LocalStore
+    from tickseal.store.sqlite import SqliteStore
 
     # Every spelling of one database, links included, must find the same keys.
     path = Path(os.path.realpath(os.path.expanduser(location)))  # noqa: PTH111 (pathlib raises on ~nobody)
-    return LocalStore(path), FileVault(f"{path}.keys")
+    return SqliteStore(path), FileVault(f"{path}.keys")
 
 
 def _open_dynamodb(table: str, bucket: str | None) -> tuple[Store, Vault]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, groupby, islice
+from pathlib import Path
 from typing import Any
 
 from tickseal.base.values import digest
@@ -45,6 +46,7 @@ Action = tuple[str, dict[str, Any]]  # as a transaction names it, and its reques
 
 
 class DynamoStore:
+    path: Path | None = None
     poll_ms = 1000
     settle_ms = 1000  # a transaction's items become visible one by one
 
@@ -207,11 +209,14 @@ class DynamoStore:
             return not _found(refused)
         return True
 
-    def blob(self, tenant: str, digest: str) -> bytes | None:
-        return self._bucket.get(f"{tenant}/blobs/{digest}")
+    def tenants(self) -> None:
+        return None
 
-    def put_blob(self, tenant: str, digest: str, data: bytes) -> None:
-        self._bucket.put(f"{tenant}/blobs/{digest}", data)
+    def blob(self, tenant: str, name: str) -> bytes | None:
+        return self._bucket.get(f"{tenant}/blobs/{name}")
+
+    def put_blob(self, tenant: str, name: str, data: bytes) -> None:
+        self._bucket.put(f"{tenant}/blobs/{name}", data)
 
     def gather(self, calls: Sequence[Callable[[], T]]) -> list[T]:
         if len(calls) <= 1:

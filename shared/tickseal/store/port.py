@@ -7,6 +7,7 @@ A store may be used from several threads. Tenants, kinds and run ids never hold 
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tickseal.errors import Corrupt
@@ -92,6 +93,7 @@ class LostBody(Corrupt):
 
 
 class Store(Protocol):
+    path: Path | None  # its file, if it is local
     poll_ms: int  # how often a busy tick may look for new work without it costing much
     settle_ms: int  # how long a reader may see only a part of a write that has a record and a head
 
@@ -141,9 +143,13 @@ class Store(Protocol):
     def delete_document(self, key: DocumentKey, revision: int) -> bool:
         """False if another revision is there. A document put again afterwards counts from 1 again."""
 
-    def blob(self, tenant: str, digest: str) -> bytes | None: ...
+    def tenants(self) -> list[str] | None:
+        """Every tenant that has published, or None if finding them would take a scan."""
 
-    def put_blob(self, tenant: str, digest: str, data: bytes) -> None: ...
+    def blob(self, tenant: str, name: str) -> bytes | None:
+        """A name is the digest of the bytes. For a run's values, that run's id and a `/` come first."""
+
+    def put_blob(self, tenant: str, name: str, data: bytes) -> None: ...
 
     def gather(self, calls: Sequence[Callable[[], T]]) -> list[T]:
         """Run independent calls to this store in its cheapest way: under one commit, or side by side.

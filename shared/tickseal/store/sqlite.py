@@ -47,8 +47,8 @@ class SqliteStore:
     settle_ms = 0
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(os.path.realpath(path))
-        self._file = SqliteFile(self.path, _SCHEMA)
+        self._file = SqliteFile(real_path := Path(os.path.realpath(path)), _SCHEMA)
+        self.path: Path | None = real_path
 
     def create(self, head: Head, record: Record) -> bool:
         return self._file.atomically(self._create, head, record)
@@ -197,18 +197,21 @@ class SqliteStore:
 
         return self._file.atomically(delete)
 
-    def blob(self, tenant: str, digest: str) -> bytes | None:
+    def tenants(self) -> list[str]:
+        return [tenant for (tenant,) in self._file.rows("SELECT DISTINCT tenant FROM documents")]
+
+    def blob(self, tenant: str, name: str) -> bytes | None:
         rows = self._file.rows(
-            "SELECT CAST(data AS BLOB) FROM blobs WHERE tenant = ? AND digest = ?", (tenant, digest)
+            "SELECT CAST(data AS BLOB) FROM blobs WHERE tenant = ? AND digest = ?", (tenant, name)
         )
         return rows[0][0] if rows else None
 
-    def put_blob(self, tenant: str, digest: str, data: bytes) -> None:
+    def put_blob(self, tenant: str, name: str, data: bytes) -> None:
         self._file.atomically(
             self._file.execute,
             """INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT (tenant, digest)
                DO UPDATE SET data = excluded.data WHERE data != excluded.data""",
-            (tenant, digest, data),
+            (tenant, name, data),
         )
 
     def gather(self, calls: Sequence[Callable[[], T]]) -> list[T]:

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from tickseal.base.clock import Clock
-from tickseal.engine.execution.call import TIMED_OUT
+from tickseal.engine.execution.protocol import TIMED_OUT
 
 
 class Answer(NamedTuple):

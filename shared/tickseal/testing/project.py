@@ -17,8 +17,8 @@ from tickseal.operations.approval_models import ApprovalRequest
 from tickseal.operations.definitions import Given
 from tickseal.operations.engine import Engine
 from tickseal.operations.models import WorkflowRun
-from tickseal.operations.review import Action
 from tickseal.operations.ticks import LONG_TICK
+from tickseal.run.fields import Action
 from tickseal.settings import SETTINGS_FILE, Settings, load_settings
 from tickseal.store import open_store
 from tickseal.testing.folder import registry_in, without_chat

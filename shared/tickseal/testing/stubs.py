@@ -14,7 +14,8 @@ from tickseal.base.clock import Clock
 from tickseal.catalog.context import Context, Permanent
 from tickseal.catalog.handler import Handler
 from tickseal.catalog.registry import Registry
-from tickseal.engine.execution.call import call, failure, parts_of
+from tickseal.engine.execution.call import call
+from tickseal.engine.execution.protocol import failure, parts_of
 from tickseal.errors import InvalidInput, NotFound
 from tickseal.testing.inline import Answer
 

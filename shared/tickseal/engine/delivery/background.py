@@ -1,16 +1,20 @@
 """Makes calls that may hang on threads of their own, so that the tick's thread never waits inside one.
 
-A courier belongs to an engine and outlives its ticks. A tick may end while a call hangs. That call keeps its
-lane, so no later tick overtakes it, and nothing depends on its outcome or waits for it at exit.
+Each call has a **lane**, such as the run that it is for, and a lane has one call at a time. This object
+belongs to an engine and outlives its ticks. So a call that still hangs when its tick ends keeps its lane,
+and no later tick overtakes it. Nothing depends on its outcome, or waits for it at exit.
 """
 
 import threading
 import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from typing import Any
+from functools import partial
+from typing import TypeVar
 
 from tickseal.engine.execution import fork_safety
+
+T = TypeVar("T")
 
 PATIENCE_MS = 45_000  # how long a tick waits for a call: longer than the approval function may take
 STALL_MS = 2_000  # and how long if it has reason to hurry
@@ -26,28 +30,30 @@ class Background:
         return time.monotonic_ns() // 1_000_000
 
     def lanes(self) -> dict[Hashable, int]:
-        """Those that are busy, and since when."""
+        """The lanes that are busy, and since when."""
         return self._started_at.copy()
 
-    def start(self, lane: Hashable, call: Callable[[], Any]) -> Future[Any]:
-        """The lane must be free. It is free again by the time that the future is done."""
-        future: Future[Any] = Future()
+    def start(self, lane: Hashable, call: Callable[[], T]) -> Future[T]:
+        """Make the call on a new thread.
 
-        def carry() -> None:
-            settle: Callable[[Any], None]
+        The lane must be free, and is free again by the time that the future is done.
+        """
+        future: Future[T] = Future()
+
+        def work() -> None:
             try:
-                outcome, settle = call(), future.set_result
+                settle = partial(future.set_result, call())
             except BaseException as fault:
-                outcome, settle = fault, future.set_exception
+                settle = partial(future.set_exception, fault)
             del self._started_at[lane]
-            settle(outcome)
+            settle()
             self._has_ended.set()
 
         self._started_at[lane] = self.now_ms()
         try:
-            self._spawn(carry)
+            self._spawn(work)
         except RuntimeError:  # the system allows no more threads, and a late result is better than none
-            carry()
+            work()
         return future
 
     def wait(self, wait_ms: int) -> bool:
@@ -57,7 +63,7 @@ class Background:
             self._has_ended.clear()
         return has_ended
 
-    def _spawn(self, carry: Callable[[], None]) -> None:
-        thread = threading.Thread(target=carry, name="tickseal-courier", daemon=True)
+    def _spawn(self, work: Callable[[], None]) -> None:
+        thread = threading.Thread(target=work, name="tickseal-background", daemon=True)
         thread.start()
         fork_safety.watch(thread)

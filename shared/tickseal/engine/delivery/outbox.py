@@ -5,12 +5,13 @@ from functools import partial
 from heapq import nsmallest
 from typing import NamedTuple
 
-from tickseal.base.values import Json
 from tickseal.errors import TicksealError, Unavailable
 from tickseal.journal.cache import JournalCache
 from tickseal.journal.journal import Journal
-from tickseal.run.events import GATEWAY, LINEAGE, Event
-from tickseal.run.state import RECHECK_MS, RunState
+from tickseal.run.fields import StartOutcome
+from tickseal.run.messages import GATEWAY, LINEAGE, Envelope
+from tickseal.run.outlook import RECHECK_MS
+from tickseal.run.state import RunState
 from tickseal.store.port import RunKey, Store
 
 MESSAGES_AT_ONCE = 64
@@ -19,97 +20,105 @@ SLOW_RECEIVERS = (GATEWAY, LINEAGE)  # one may hang, and the other reads many lo
 
 
 class Delivery(NamedTuple):
-    answers: Mapping[int, Json] = {}  # by the message's number
+    """What came of giving one run's messages to one receiver."""
+
+    answers: Mapping[int, StartOutcome] = {}  # by the message's number
     woken: Sequence[RunKey] = ()  # the runs that it may have given work
+    fault: str | None = None  # why none of the messages counts as delivered
 
 
 # Takes one run's messages for one receiver. It may be given the same ones again.
-Receiver = Callable[[RunKey, list[Event]], Delivery | None]
+Receiver = Callable[[RunKey, list[Envelope]], Delivery]
 
 
 class Outbox:
     """One tick's progress with one run's messages."""
 
-    def __init__(self, store: Store, receivers: dict[str, Receiver], recent: JournalCache) -> None:
-        self._recent = recent
+    def __init__(self, store: Store, receivers: dict[str, Receiver], journals: JournalCache) -> None:
+        """`receivers` are the quick ones, which write to the store. `journals` is the cache that they use."""
         self._store = store
         self._receivers = receivers
-        self.delivered: dict[int, Json] = {}  # with any answer, and not yet recorded in the log
-        self.faults: dict[str, str] = {}  # receivers not to try again in this tick
-        self.with_courier: list[Event] = []  # on their way to a slow receiver
+        self._journals = journals
+        self._unreachable: set[str] = set()  # the receivers not to try again in this tick
+        self.delivered: dict[
+            int, StartOutcome | None
+        ] = {}  # with any answer, and not yet recorded in the log
+        self.in_background: list[Envelope] = []  # on their way to a slow receiver
 
     def has_work(self, state: RunState) -> bool:
-        return any(message["to"] not in self.faults for message in state.outbox.values())
+        return any(envelope.to not in self._unreachable for envelope in state.outbox.values())
 
-    def deliver(self, journal: Journal) -> list[RunKey]:
-        """Deliver to the receivers in the store. Returns the runs that may now have work."""
-        batches: dict[str, list[Event]] = {}
-        for message in self._next(journal.state, by_courier=False):
-            batches.setdefault(message["to"], []).append(message)
+    def deliver_quick(self, journal: Journal) -> dict[str, Delivery]:
+        """Deliver the next messages to the receivers in the store. Returns what came of it, by receiver."""
+        batches: dict[str, list[Envelope]] = {}
+        for envelope in self._next(journal.state, are_slow=False):
+            batches.setdefault(envelope.to, []).append(envelope)
         if not batches:
-            return []
-        calls = [partial(attempt, self._receive, journal.key, messages) for messages in batches.values()]
-        outcomes: Sequence[Delivery | str]
-        try:
-            outcomes = self._store.gather(calls)
-        except Unavailable as outage:
-            self._recent.clear()
-            outcomes = [str(outage)] * len(calls)
-        return [
-            run
-            for messages, outcome in zip(batches.values(), outcomes, strict=True)
-            for run in self._note(messages, outcome)
+            return {}
+        calls = [
+            partial(attempt, self._receivers[to.partition(":")[0]], journal.key, envelopes)
+            for to, envelopes in batches.items()
         ]
+        try:
+            deliveries = self._store.gather(calls)
+        except Unavailable as outage:
+            self._journals.clear()
+            deliveries = [Delivery(fault=str(outage))] * len(calls)
+        for envelopes, delivery in zip(batches.values(), deliveries, strict=True):
+            self._note(envelopes, delivery)
+        return dict(zip(batches, deliveries, strict=True))
 
-    def take_for_courier(self, state: RunState) -> list[Event]:
-        """The caller sends these to their slow receiver. There are no more until `settle_courier`."""
-        if self.with_courier:
+    def take_slow(self, state: RunState) -> list[Envelope]:
+        """The next messages for one slow receiver, for the caller to send.
+
+        No more come until `settle_slow`.
+        """
+        if self.in_background:
             return []
-        messages = self._next(state, by_courier=True)
-        self.with_courier = [message for message in messages if message["to"] == messages[0]["to"]]
-        return self.with_courier
+        envelopes = self._next(state, are_slow=True)
+        self.in_background = [envelope for envelope in envelopes if envelope.to == envelopes[0].to]
+        return self.in_background
 
-    def settle_courier(self, outcome: Delivery | str | None) -> Sequence[RunKey]:
-        """Note how they fared, or with None that nobody knows. Returns the runs that may now have work."""
-        messages, self.with_courier = self.with_courier, []
-        return () if outcome is None else self._note(messages, outcome)
+    def settle_slow(self, delivery: Delivery | None) -> None:
+        """Note what came of those messages, or with None that the tick has stopped waiting to know."""
+        envelopes, self.in_background = self.in_background, []
+        if delivery is not None:
+            self._note(envelopes, delivery)
 
     def due_at(self, state: RunState, now: int) -> int | None:
-        """A failed message is tried again after half its age, which makes a backoff with no state."""
+        """When to try again.
+
+        A failed message waits for half its age, which is a backoff that needs no state.
+        """
         if not state.outbox:
             return None
         if self.has_work(state):
             return now
-        age_ms: int = now - min(message["sent_at"] for message in state.outbox.values())
+        age_ms = now - min(envelope.sent_at for envelope in state.outbox.values())
         return now + min(max(age_ms // 2, RETRY_MS_MIN), RECHECK_MS)
 
-    def _next(self, state: RunState, *, by_courier: bool) -> list[Event]:
+    def _next(self, state: RunState, *, are_slow: bool) -> list[Envelope]:
         waiting = (
-            message
-            for message in state.outbox.values()
-            if (message["to"] in SLOW_RECEIVERS) == by_courier
-            and message["to"] not in self.faults
-            and message["number"] not in self.delivered
+            envelope
+            for envelope in state.outbox.values()
+            if (envelope.to in SLOW_RECEIVERS) == are_slow
+            and envelope.to not in self._unreachable
+            and envelope.number not in self.delivered
         )
-        return nsmallest(MESSAGES_AT_ONCE, waiting, key=lambda message: message["number"])
+        return nsmallest(MESSAGES_AT_ONCE, waiting, key=lambda envelope: envelope.number)
 
-    def _receive(self, sender: RunKey, messages: list[Event]) -> Delivery | None:
-        return self._receivers[messages[0]["to"].partition(":")[0]](sender, messages)
-
-    def _note(self, messages: list[Event], outcome: Delivery | str) -> Sequence[RunKey]:
-        if isinstance(outcome, str):
-            self.faults[messages[0]["to"]] = outcome
-            return ()
-        self.delivered |= {each["number"]: outcome.answers.get(each["number"]) for each in messages}
-        return outcome.woken
+    def _note(self, envelopes: list[Envelope], delivery: Delivery) -> None:
+        if delivery.fault is None:
+            self.delivered |= {each.number: delivery.answers.get(each.number) for each in envelopes}
+        else:
+            self._unreachable.add(envelopes[0].to)
 
 
-def attempt(receiver: Receiver, sender: RunKey, messages: list[Event]) -> Delivery | str:
-    """The delivery, or why it failed. Whatever a receiver raises, it only delays these messages."""
+def attempt(receiver: Receiver, sender: RunKey, envelopes: list[Envelope]) -> Delivery:
+    """Call a receiver. Whatever it raises only delays these messages."""
     try:
-        delivery = receiver(sender, messages)
+        return receiver(sender, envelopes)
     except TicksealError as fault:
-        return str(fault)
+        return Delivery(fault=fault.message)
     except Exception as fault:
-        return f"It failed with {type(fault).__name__}: {fault}"
-    return delivery if isinstance(delivery, Delivery) else Delivery()
+        return Delivery(fault=f"It failed with {type(fault).__name__}: {fault}")

@@ -1,83 +1,89 @@
-"""Delivers one run's messages to another: start it, or give it news of its parent or its child."""
+"""Delivers one run's messages to another: starts that run, or gives it word from its parent or its child."""
 
 from collections.abc import Callable
 from functools import partial
 
-from tickseal.base.values import Json, value_hash
+from tickseal.base.values import value_hash
 from tickseal.engine.delivery.outbox import Delivery
+from tickseal.engine.lifecycle.disabling import require_enabled
 from tickseal.engine.lifecycle.redrive import link
-from tickseal.engine.lifecycle.start import Pin, create, require_enabled
+from tickseal.engine.lifecycle.start import NewRun, create
 from tickseal.errors import Conflict, InvalidInput, NotFound
 from tickseal.journal.cache import JournalCache
 from tickseal.journal.journal import Journal, Ledger
-from tickseal.run import news, signals
-from tickseal.run.events import Event, error, run_named
+from tickseal.run import inbox, signals
+from tickseal.run.events import Redriven
+from tickseal.run.fields import Called, Started, StartOutcome, error
 from tickseal.run.inheritance import steps as inheritance
+from tickseal.run.messages import CallChild, Envelope, StartRun, run_named, to_run
 from tickseal.run.turn import Turn
 from tickseal.store.port import RunKey
 
-_STARTS_WITH = ("actor", "starters", "nonce", "share", "redrive_of", "identity")
 
-
-def receive(ledger: Ledger, recent: JournalCache, sender: RunKey, messages: list[Event]) -> Delivery:
-    """A repeat changes nothing, and a receiver that has ended counts as reached."""
-    key = RunKey(sender.tenant, run_named(messages[0]["to"]))
-    starts = [message for message in messages if message["news"] in ("call", "start")]
-    others = [message for message in messages if message["news"] not in ("call", "start")]
-    tell = partial(news.take, sender.run_id, others)
-    answers = {}
-    for message in starts:
+def receive(ledger: Ledger, journals: JournalCache, sender: RunKey, envelopes: list[Envelope]) -> Delivery:
+    """A message that comes twice changes nothing, and one for a run that has ended counts as delivered."""
+    key = RunKey(sender.tenant, run_named(envelopes[0].to))
+    others = [each for each in envelopes if not isinstance(each.message, CallChild | StartRun)]
+    tell = partial(inbox.take, sender.run_id, others)
+    answers: dict[int, StartOutcome] = {}
+    for envelope in envelopes:
         try:
-            answer = _start(ledger, sender, key, message, tell)
+            if isinstance(envelope.message, StartRun):
+                answers[envelope.number] = _start(ledger, sender.run_id, key, envelope.message)
+            elif isinstance(envelope.message, CallChild):
+                _call(ledger, sender.run_id, key, envelope.message, tell)
         except (Conflict, InvalidInput) as fault:
-            answer = {"state": "refused", "error": error("input", str(fault))}
-        if answer:
-            answers[message["number"]] = answer
+            answers[envelope.number] = StartOutcome("refused", error("input", str(fault)))
     if others:
         try:
-            journal = recent.take(key).refresh()
+            journal = journals.take(key).refresh()
             journal.update("engine", tell)
-            recent.keep(journal)
+            journals.keep(journal)
         except NotFound:  # its start was refused
             return Delivery(answers)
     return Delivery(answers, [key])
 
 
-def _start(ledger: Ledger, sender: RunKey, key: RunKey, message: Event, tell: Callable[[Turn], None]) -> Json:
-    """A cancel that comes with the start is in the first record, so that child never runs a step."""
-    journal, pin = Journal(ledger, key), Pin(**message["pin"])
-    origin = {"run": sender.run_id, "step": message["step"], "kind": message["news"]}
-    fields: Json = {name: message[name] for name in _STARTS_WITH if name in message}
-    fields["origin"] = origin
-    value = journal.values.get(message["input"])
-    earlier = _earlier_child(ledger, key.tenant, message, fields)
+def _start(ledger: Ledger, sender: str, key: RunKey, message: StartRun) -> StartOutcome:
+    """Start an independent run. If it exists, its nonce tells whether this very message started it."""
+    journal = Journal(ledger, key)
+    new = _new_run(journal, message, Started(sender, message.step))
+    if ledger.store.head(key) is None:
+        require_enabled(ledger.store, key.tenant, message.pin)
+    is_ours = create(ledger, journal, new) or journal.refresh().state.run.started.nonce == message.nonce
+    return StartOutcome("success" if is_ours else "exists")
+
+
+def _call(ledger: Ledger, sender: str, key: RunKey, message: CallChild, tell: Callable[[Turn], None]) -> None:
+    """Start a child. `tell` adds to its first record, so a child that is cancelled at once runs no step."""
+    journal, origin = Journal(ledger, key), Called(sender, message.step)
+    new = _new_run(journal, message, origin)._replace(share=message.share, identity=message.identity)
+    earlier = _earlier_child(ledger, key.tenant, message)
+    if earlier:
+        new = new._replace(redrive_of=earlier.key.run_id)
+        if message.inheritance is None:  # a message of format 1, which gave only the earlier child's id
+            new = new._replace(
+                identity=earlier.state.run.identity, nonce=value_hash(to_run(key.run_id))[-32:]
+            )
 
     def begin(turn: Turn) -> None:
-        signals.pass_on(turn, turn.values.get(message.get("unread")) or [], sender.run_id)
-        if "inheritance" in message:
-            inheritance.inherit(turn, message["inheritance"], **message["terms"])
+        signals.pass_on(turn, signals.loaded(turn.values, message.unread), sender)
+        if message.inheritance:
+            inheritance.inherit(turn, message.inheritance, terms=message.terms)
         tell(turn)
 
-    if message["news"] == "start" and ledger.store.head(key) is None:
-        require_enabled(ledger, key.tenant, pin)
-    is_new = create(ledger, journal, pin, value, fields, begin)
+    create(ledger, journal, new, begin)
     if earlier:
-        link(earlier, key.run_id, {"origin": origin})
-    if message["news"] == "call":
-        return None
-    is_ours = is_new or journal.refresh().state.run.started["nonce"] == message["nonce"]
-    return {"state": "success" if is_ours else "exists"}
+        link(earlier, Redriven(to=key.run_id, origin=origin))
 
 
-def _earlier_child(ledger: Ledger, tenant: str, message: Event, fields: Json) -> Journal | None:
-    """The child that this one takes up. A message of format 1 gives only its id, so this adds to `fields`."""
-    if "redrive_of" not in message:
+def _new_run(journal: Journal, message: CallChild | StartRun, origin: Called | Started) -> NewRun:
+    value = journal.values.get(message.input)
+    return NewRun(message.pin, value, message.actor, tuple(message.starters), origin, message.nonce)
+
+
+def _earlier_child(ledger: Ledger, tenant: str, message: CallChild) -> Journal | None:
+    """The child that this one redrives. There is none if that one's start was refused."""
+    if message.redrive_of is None or ledger.store.head(key := RunKey(tenant, message.redrive_of)) is None:
         return None
-    key = RunKey(tenant, message["redrive_of"])
-    if ledger.store.head(key) is None:  # its start was refused
-        del fields["redrive_of"]
-        return None
-    earlier = Journal(ledger, key).refresh()
-    if "inheritance" not in message:
-        fields.update(identity=earlier.state.run.identity, nonce=value_hash(message["to"])[-32:])
-    return earlier
+    return Journal(ledger, key).refresh()

@@ -1,20 +1,14 @@
-"""One call of a handler, from request bytes to reply bytes.
-
-A request is three lines of JSON: a `Request`, the memo and the input. A reply is a line with the outcome,
-port, error, wait and cost, and then the output or the memo.
-"""
+"""One call of a handler, in the process that runs it: from the bytes of a request to those of its reply."""
 
 import json
 import logging
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import BaseModel
 
-from tickseal.base.durations import format_duration
-from tickseal.base.values import Json, encoded
-from tickseal.catalog.context import Connection, Context, Pending, Permanent, RetryAfter
+from tickseal.catalog.context import Context, Pending, Permanent, RetryAfter
 from tickseal.catalog.registry import Registry
 from tickseal.engine.execution.calling import arguments, memos, outputs
 from tickseal.engine.execution.calling.failures import Failure, described, judged
@@ -22,92 +16,10 @@ from tickseal.engine.execution.calling.finder import Finder
 from tickseal.engine.execution.calling.logs import masked_logs
 from tickseal.engine.execution.calling.masks import Masker
 from tickseal.engine.execution.calling.process_state import isolated
-from tickseal.engine.execution.secrets import SECRET_CHARS_MIN
+from tickseal.engine.execution.protocol import Reply, Request, failure, parts_of
 from tickseal.errors import InvalidInput
-from tickseal.run.attempts import Job, Result
-from tickseal.run.events import error
-from tickseal.run.state import Run
-
-TIMED_OUT = encoded(["timed_out", "", None, 0, 0])
 
 _log = logging.getLogger("tickseal.handler")
-
-
-class Access(NamedTuple):
-    """What the deployment hands to one attempt."""
-
-    secrets: dict[str, str]
-    connection: Connection | None
-    private_hosts: list[str]
-
-
-class Request(NamedTuple):
-    uses: str
-    idempotency_key: str
-    attempt: int
-    run_id: str
-    step: str
-    tenant: str
-    actor: str
-    config: Json
-    kill_at: int
-    timeout_ms: int
-    secrets: dict[str, str]
-    connection: dict[str, Json] | None  # the fields of a `Connection`
-    private_hosts: list[str]
-
-    def all_secrets(self) -> dict[str, str]:
-        """The secrets by slot, and the connection's credential under a name that no slot can have."""
-        credential = self.connection and self.connection["credential"]
-        return self.secrets | {"connection.secret": credential} if credential else self.secrets
-
-    def masked_texts(self) -> list[str]:
-        """All secrets, and by itself the password of a credential for Basic authentication."""
-        texts = list(self.all_secrets().values())
-        if self.connection and self.connection["headers"].get("authorization", "").startswith("Basic "):
-            password = (self.connection["credential"] or "").partition(":")[2]
-            texts += [password] if len(password) >= SECRET_CHARS_MIN else []
-        return texts
-
-
-def request_for(run: Run, job: Job, access: Access) -> bytes:
-    request = Request(
-        uses=job.node.uses,
-        idempotency_key=job.idempotency_key,
-        attempt=job.attempt,
-        run_id=run.id,
-        step=job.step,
-        tenant=run.tenant,
-        actor=run.started["actor"],
-        config=job.node.config,
-        kill_at=job.kill_at,
-        timeout_ms=job.node.timeout_ms or 0,
-        secrets=access.secrets,
-        connection=vars(access.connection) if access.connection else None,
-        private_hosts=access.private_hosts,
-    )
-    return b"\n".join((encoded(request), encoded(job.memo), job.input_data))
-
-
-def parts_of(request: bytes) -> tuple[Request, bytes, bytes]:
-    """A request's first line, its encoded memo and its encoded input."""
-    header, memo_data, input_data = request.split(b"\n", 2)
-    return Request(*json.loads(header.decode())), memo_data, input_data
-
-
-def result_of(job: Job, reply: bytes) -> Result:
-    header, _, data = reply.partition(b"\n")
-    outcome, port, why, after_ms, cost = json.loads(header.decode())
-    if outcome == "timed_out":
-        timeout = format_duration(job.node.timeout_ms or 0)
-        why = error(
-            "timeout", f"The attempt was killed at its timeout of {timeout}, or at the step's deadline."
-        )
-    return Result(job.step, job.lease, outcome, port, data, why, after_ms, cost)
-
-
-def failure(outcome: str, kind: str, message: str, after_ms: int = 0, cost: float = 0) -> bytes:
-    return encoded([outcome, "", error(kind, message), after_ms, cost])
 
 
 def call(registry: Registry, request: bytes, on_tasks_left: Callable[[], object] = bool) -> bytes:
@@ -152,7 +64,7 @@ class _Attempt:
     def _arguments(self) -> BaseModel:
         handler = self._handler
         if handler.config_model:
-            config_data, what = encoded(self._request.config), f"The config of {handler.uses}"
+            config_data, what = bytes(self._request.config), f"The config of {handler.uses}"
             self._context.config = arguments.parsed(handler.config_model, config_data, what)
         return arguments.parsed(handler.input_model, self._input_data, f"The input of {handler.uses}")
 
@@ -169,12 +81,12 @@ class _Attempt:
     def _stored(self, answer: Any) -> bytes:
         finder, cost = Finder(self._secrets) if self._secrets else None, self._context.cost
         if isinstance(answer, Pending):
-            header = ["polled", "", None, _wait_ms(answer.after), cost]
+            reply = Reply("polled", after_ms=_wait_ms(answer.after), cost=cost)
             data = memos.stored(answer.memo, finder, f"The memo of {self._handler.uses}")
         else:
             port, data = outputs.port_and_data(self._handler, answer, finder)
-            header = ["succeeded", port, None, 0, cost]
-        return encoded(header) + b"\n" + data
+            reply = Reply("succeeded", port, cost=cost)
+        return reply.encoded(data)
 
     def _refused(self, kind: str, fault: BaseException) -> bytes:
         message = described(fault)
@@ -201,7 +113,7 @@ def _context(request: Request) -> Context:
         memo=None,
         log=logging.LoggerAdapter(_log, {"run_id": request.run_id, "step_id": request.step}),
         timeout_s=request.timeout_ms / 1000,
-        connection=Connection(**request.connection) if request.connection else None,
+        connection=request.connection,
         private_hosts=request.private_hosts,
     )
 

@@ -3,21 +3,23 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tickseal.base.advice import advice
 from tickseal.base.clock import has_come
 from tickseal.catalog.context import Connection
 from tickseal.catalog.handler import ConnectionUse
 from tickseal.catalog.registry import Registry
-from tickseal.engine.execution.call import Access
+from tickseal.engine.execution.protocol import Access
 from tickseal.engine.execution.requirements import connection_fault, grant_fault, timeout_fault
 from tickseal.engine.execution.secrets import Secrets
 from tickseal.engine.lifecycle.disabling import read_reasons, why_disabled
 from tickseal.journal.journal import Ledger
 from tickseal.program.compiled import Node
 from tickseal.run.builtins import BUILTINS
+from tickseal.run.decide import Obstacle
 from tickseal.run.state import RunState
 from tickseal.settings import Settings
 
-SWITCHES_CACHE_MS = 1_000  # reading them for each step would double a step's requests
+DISABLED_CACHE_MS = 1_000  # reading what is disabled for each step would double a step's requests
 
 
 def pin_fault(uses: str, pinned: str, offered: str | None) -> str | None:
@@ -50,7 +52,7 @@ class Offer:
         """Whatever would block this step, but for an unset secret, which only a tick may read."""
         options = self.connection_needs.get(node.uses)
         found = [
-            pin_fault(node.uses, node.contract["fingerprint"], self.fingerprints.get(node.uses)),
+            pin_fault(node.uses, node.fingerprint, self.fingerprints.get(node.uses)),
             *(grant_fault(self.settings, node, reference) for reference in node.secrets.values()),
             None if options is None else connection_fault(self.settings, node, options),
             timeout_fault(node, self.tick_ms),
@@ -61,31 +63,30 @@ class Offer:
 class Deployment:
     def __init__(self, ledger: Ledger, registry: Registry, settings: Settings, secrets: Secrets) -> None:
         self._ledger = ledger
-        self._switches: dict[tuple[str, str], tuple[dict[str, str], int]] = {}  # and until when they hold
+        self._disabled: dict[tuple[str, str], tuple[dict[str, str], int]] = {}  # and until when they hold
         self._registry = registry
         self._settings = settings
         self._secrets = secrets
 
     def begin_tick(self) -> None:
-        self._switches.clear()
+        """Forget which workflows were disabled, so that this tick reads that anew."""
+        self._disabled.clear()
 
-    def obstacle(self, state: RunState, node: Node) -> str | None:
-        handler = self._registry.get(node.uses)
-        offered = handler.contract.fingerprint if handler else None
-        fault = self._why_disabled(state) or pin_fault(node.uses, node.contract["fingerprint"], offered)
-        if fault:
-            return fault
+    def obstacle(self, state: RunState, node: Node) -> Obstacle | None:
+        tenant, handler = state.run.tenant, self._registry.get(node.uses)
+        if why := self._why_disabled(state):
+            return Obstacle("disabled", why)
+        if why := pin_fault(node.uses, node.fingerprint, handler.contract.fingerprint if handler else None):
+            return Obstacle("contract" if handler else "handler", why)
         for reference in node.secrets.values():
-            fault = grant_fault(self._settings, node, reference) or self._why_unset(
-                state.run.tenant, reference
-            )
-            if fault:
-                return fault
-        return self._connection_fault(state.run.tenant, node)
+            if why := grant_fault(self._settings, node, reference) or self._why_unset(tenant, reference):
+                return Obstacle("secret", why)
+        why = self._connection_fault(tenant, node)
+        return Obstacle("connection", why) if why else None
 
     def is_idempotent(self, node: Node) -> bool:
         """As sealed, or because the handler sends its key to a provider that deduplicates."""
-        if node.contract["idempotent"]:
+        if node.is_idempotent:
             return True
         use = self._connection_use(node)
         if use is None or not use.sends_key:
@@ -97,8 +98,11 @@ class Deployment:
         handler = self._registry.get(node.uses)
         return handler.code_digest if handler else ""
 
-    def secrets(self, tenant: str, node: Node) -> Access:
-        """Those that `obstacle` has just found. This cannot fail, as the step is leased by now."""
+    def access_for(self, tenant: str, node: Node) -> Access:
+        """The step's secrets and connection, as `obstacle` last read them.
+
+        So this cannot fail after a lease.
+        """
         slots = {slot: self._secrets.last_read(tenant, reference) for slot, reference in node.secrets.items()}
         return Access(slots, self._connection(tenant, node), self._settings.fetch.private_hosts)
 
@@ -126,13 +130,13 @@ class Deployment:
 
     def _why_unset(self, tenant: str, reference: str) -> str | None:
         if self._secrets.get(tenant, reference) is None:
-            return f"The secret {reference} is not set. Set it with: tickseal secrets set {reference}"
+            return advice(f"The secret {reference} is not set. Set it with", f"secrets set {reference}")
         return None
 
     def _why_disabled(self, state: RunState) -> str | None:
         key, now = (state.run.tenant, state.program.name), self._ledger.clock.now_ms()
-        reasons, until = self._switches.get(key, ({}, 0))
-        if has_come(until, now, SWITCHES_CACHE_MS):
+        reasons, until = self._disabled.get(key, ({}, 0))
+        if has_come(until, now, DISABLED_CACHE_MS):
             reasons = read_reasons(self._ledger.store, *key)
-            self._switches[key] = reasons, now + SWITCHES_CACHE_MS
-        return why_disabled(reasons, key[1], state.run.started["version"]) if reasons else None
+            self._disabled[key] = reasons, now + DISABLED_CACHE_MS
+        return why_disabled(reasons, key[1], state.run.started.version) if reasons else None

@@ -4,15 +4,16 @@ import select
 import signal
 import sys
 import time
-from functools import cached_property, partial
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tickseal.catalog.registry import Registry
-from tickseal.engine.execution.call import TIMED_OUT, call, failure, parts_of
+from tickseal.engine.execution.call import call
 from tickseal.engine.execution.output_relay import Relay
 from tickseal.engine.execution.processes import Child, Reaper, flush_output
+from tickseal.engine.execution.protocol import TIMED_OUT, failure, parts_of
 from tickseal.engine.execution.worker_lock import WorkerLock
 
 # The parent kills at the deadline. If it is frozen or busy, the kernel does so this much later.
@@ -66,6 +67,7 @@ class ProcessPool:
         self.capacity = capacity
         self._registry = registry
         self._locks = locks
+        self._held_lock: WorkerLock | None = None
         self._handlers = len(registry)
         self._idle: list[_HandlerProcess] = []
         self._calls: dict[int, _Call] = {}  # by pipe
@@ -74,9 +76,11 @@ class ProcessPool:
         self._poll = select.poll()
         self._reaper: Reaper | None = None
 
-    @cached_property
+    @property
     def _lock(self) -> WorkerLock:
-        return WorkerLock(self._locks)
+        """It is taken on first use, as most engines never tick."""
+        self._held_lock = self._held_lock or WorkerLock(self._locks)
+        return self._held_lock
 
     @property
     def worker(self) -> str:
@@ -86,7 +90,7 @@ class ProcessPool:
         return self._lock.is_dead(worker)
 
     def submit(self, ticket: Any, request: bytes, timeout_ms: int) -> None:
-        if self._handlers != len(self._registry):  # children know only the handlers of their birth
+        if self._handlers != len(self._registry):  # a process has only the handlers that existed at its fork
             self._handlers = len(self._registry)
             self._end_idle()
         kill_at_s = time.monotonic() + timeout_ms / 1000
@@ -131,8 +135,9 @@ class ProcessPool:
         if self._reaper:
             self._reaper.end()
             self._reaper = None
-        if "_lock" in vars(self):
-            vars(self).pop("_lock").release()
+        if self._held_lock:
+            self._held_lock.release()
+            self._held_lock = None
 
     def _receive_ready(self, wait_ms: int) -> None:
         """Wait up to that long for a reply, and pass on what the handlers write meanwhile."""

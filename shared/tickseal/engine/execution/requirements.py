@@ -6,9 +6,8 @@ A tick asks these before each step. Publishing and `check-deploy` ask them befor
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tickseal.base.durations import format_duration
-from tickseal.base.values import Json
 from tickseal.catalog.registry import Registry
-from tickseal.program.compiled import Node, Program
+from tickseal.program.compiled import ChildPin, Node, Program
 from tickseal.settings import Settings
 
 
@@ -68,12 +67,12 @@ def connection_needs_of(registry: Registry) -> dict[str, list[str]]:
     return {handler.uses: list(handler.connection.needs) for handler in registry if handler.connection}
 
 
-def nodes_within(nodes: Iterable[Node], program_of: Callable[[Json], Program]) -> Iterator[Node]:
+def nodes_within(nodes: Iterable[Node], program_of: Callable[[ChildPin], Program]) -> Iterator[Node]:
     """These steps, their compensations, and the steps of the versions that they call or start."""
     waiting, seals = list(nodes), set()
     for node in waiting:
         yield node
-        waiting += [node.undo] if node.undo else []
-        if node.child and node.child["seal"] not in seals:
-            seals.add(node.child["seal"])
+        waiting += [node.compensation] if node.compensation else []
+        if node.child and node.child.seal not in seals:
+            seals.add(node.child.seal)
             waiting += program_of(node.child).nodes.values()

@@ -12,6 +12,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from tickseal.base.advice import advice
 from tickseal.base.values import Json, canonical, checked, digest
 from tickseal.engine.delivery.outbox import Delivery
 from tickseal.engine.lifecycle.scheduled_runs import sleeps_in_the_future
@@ -19,8 +20,10 @@ from tickseal.errors import Corrupt, NotFound, Unavailable
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.journal.wakeups import Wake
 from tickseal.program.compiled import Program
-from tickseal.run.events import Event
-from tickseal.run.state import RECHECK_MS
+from tickseal.run.events import RunAdmitted
+from tickseal.run.fields import Ticket
+from tickseal.run.messages import Envelope, KeyReleased, KeyWanted
+from tickseal.run.outlook import RECHECK_MS
 from tickseal.run.turn import Turn
 from tickseal.store.documents import Found, read_document, read_documents
 from tickseal.store.port import DocumentKey, HeadFilter, RunKey
@@ -36,13 +39,19 @@ class Holders:
     admitting: Annotated[str, Field(pattern="^([^#/]+/){3}[^#/]{1,256}$")] | None
 
 
-def ticket_for(ledger: Ledger, tenant: str, program: Program, scope: Json) -> Json:
-    """A place behind every run that has been started so far, even within one millisecond."""
+def ticket_for(ledger: Ledger, tenant: str, program: Program, run_input: Json, actor: str) -> Ticket | None:
+    """A place behind every run that has been started so far, even within one millisecond.
+
+    None if the program has no concurrency key.
+    """
+    if not program.sealed["concurrency"]:
+        return None
+    scope = {"input": run_input, "run": {"tenant": tenant, "actor": actor}}
     value = checked(program.concurrency_key(scope), "The concurrency key")
     key = f"{program.name}/{digest(value)[-32:]}"
     last = next(_places(ledger, tenant, key, reverse=True), None)
     place = max(ledger.clock.now_ms() * 1000, int(last.key.name.split("/")[2]) + 1 if last else 0)
-    return {"key": key, "place": place, "max": program.sealed["concurrency"]["max"]}
+    return Ticket(key, place, program.sealed["concurrency"]["max"])
 
 
 def queued_runs(ledger: Ledger, tenant: str, key: str, is_wanted: Callable[[str], bool]) -> Iterator[str]:
@@ -56,30 +65,40 @@ def admit_queued(ledger: Ledger, tenant: str, key: str) -> None:
     _settle(ledger, tenant, key, set())
 
 
-def take_place(ledger: Ledger, run: RunKey, ticket: Json) -> None:
+def take_place(ledger: Ledger, run: RunKey, ticket: Ticket) -> None:
     with suppress(Unavailable):  # the run exists, and its first tick does this again
         _enqueue(ledger, run, ticket)
 
 
-def receive(ledger: Ledger, run: RunKey, messages: list[Event]) -> Delivery:
-    ticket, has_ended = messages[-1]["ticket"], messages[-1]["news"] == "released"
+def receive(ledger: Ledger, run: RunKey, envelopes: list[Envelope]) -> Delivery:
+    """A run asks for its key, or releases it. If it has done both, only the release matters."""
+    message = envelopes[-1].message
+    assert isinstance(message, KeyWanted | KeyReleased)
+    ticket, has_ended = message.ticket, isinstance(message, KeyReleased)
     if has_ended:
         ledger.store.delete_document(_place(run, ticket), 1)
     else:
         _enqueue(ledger, run, ticket)
-    return Delivery(woken=_settle(ledger, run.tenant, ticket["key"], {run.run_id} if has_ended else set()))
+    return Delivery(woken=_settle(ledger, run.tenant, ticket.key, {run.run_id} if has_ended else set()))
 
 
 def note_abandoned(ledger: Ledger, run: RunKey, workflow: str) -> None:
-    """An abandoned run cannot release its key. A tick must pass that on, as only the engine admits a run."""
-    # Among the places, which an operator may write, but in no key's queue.
+    """Leave a note that makes a tick pass on the key of a run that was dismissed as unreadable.
+
+    Such a run cannot release its key, and only the engine may admit the next one.
+    """
+    # A note is a document of the queue's kind, which an operator may write. Its leading / is in no key's
+    # queue.
     note, now = DocumentKey(run.tenant, QUEUE_KIND, f"/{workflow}/{run.run_id}"), ledger.clock.now_ms()
     ledger.store.put_document(note, b"{}", 0, now)
     ledger.wake(Wake(None, now))
 
 
 def reclaim(ledger: Ledger, note: DocumentKey) -> list[RunKey]:
-    """Returns the runs that it admitted. The abandoned run's log cannot say which key it holds."""
+    """Act on a note that is due, and return the runs that were admitted.
+
+    An abandoned run's log cannot say which key it holds, so all the keys of its workflow are looked at.
+    """
     if not note.name.startswith("/"):  # a place, which only damage makes due: take it out of the index
         if (place := read_document(ledger.store, note, int)).revision:
             ledger.store.put_document(note, canonical(place.value), place.revision)
@@ -95,7 +114,7 @@ def reclaim(ledger: Ledger, note: DocumentKey) -> list[RunKey]:
 
 
 def _note_untold(ledger: Ledger, run: RunKey, key: str) -> None:
-    """A holder that cannot be read has not been told, and once restored it would wait for ever."""
+    """Leave a note to admit this holder later. Its log cannot be read now, and may yet be restored."""
     note, due_at = (
         DocumentKey(run.tenant, QUEUE_KIND, f"/{key}/{run.run_id}"),
         ledger.clock.now_ms() + RECHECK_MS,
@@ -105,7 +124,7 @@ def _note_untold(ledger: Ledger, run: RunKey, key: str) -> None:
 
 
 def _admit_late(ledger: Ledger, note: DocumentKey, key: str, run: RunKey) -> list[RunKey]:
-    """If the run still cannot be read, its note is renewed, and so outlives the deletion here."""
+    """Try again to admit a holder. If it is still unreadable its note is written anew, and is not deleted."""
     woken: list[RunKey] = []
     if revision := _revision(ledger, note):
         if run.run_id in _read_holders(ledger, run.tenant, key)[0].holders:
@@ -155,7 +174,7 @@ def _promote(ledger: Ledger, tenant: str, key: str, gone: set[str], woken: list[
 
 
 def _read_holders(ledger: Ledger, tenant: str, key: str) -> tuple[Holders, int]:
-    """With the document's revision. Nobody is admitted on a damaged one, which is first rebuilt."""
+    """The holders of a key, and their document's revision. A damaged document is first rebuilt."""
     name = DocumentKey(tenant, HOLDERS_KIND, key)
     while (found := read_document(ledger.store, name, Holders)).is_damaged:
         rebuilt = Holders(list(_holders_by_their_logs(ledger, tenant, key)), None)
@@ -171,15 +190,22 @@ def _holders_by_their_logs(ledger: Ledger, tenant: str, key: str) -> Iterator[st
             state = Journal(ledger, head.key).refresh().state
         except Corrupt:
             raise Corrupt(
-                f"The list of the runs that hold a key of {workflow} is damaged. It cannot be rebuilt while "
-                f"run {run_id} is unreadable. Restore that run, or give it up: tickseal dismiss {run_id}"
+                advice(
+                    f"The list of the runs that hold a key of {workflow} is damaged. It cannot be rebuilt "
+                    f"while run {run_id} is unreadable. Restore that run, or give it up",
+                    f"dismiss {run_id}",
+                )
             ) from None
-        if state.run.started.get("ticket", {}).get("key") == key and not (state.run.queued or state.ended):
+        ticket = state.run.started.ticket
+        if ticket and ticket.key == key and not (state.run.is_queued or state.ended):
             yield run_id
 
 
 def _has_room(ledger: Ledger, holders: list[str], place: Found[int]) -> bool:
-    """A holder that a wrong clock left asleep does not count, or it would silence its schedule until then."""
+    """Whether one more run may hold the key.
+
+    A scheduled run that a wrong clock put to sleep does not count, or its schedule would stop until it woke.
+    """
     holders_max = _holders_max(ledger, place)
     runs = (RunKey(place.key.tenant, run_id) for run_id in holders)
     return (
@@ -195,7 +221,8 @@ def _holders_max(ledger: Ledger, place: Found[int]) -> int:
         journal = Journal(ledger, RunKey(place.key.tenant, _run_at(place.key.name))).refresh()
     except (Corrupt, NotFound):
         return 1
-    return int(journal.state.run.started["ticket"]["max"])
+    ticket = journal.state.run.started.ticket
+    return ticket.holders_max if ticket else 1
 
 
 def _places(ledger: Ledger, tenant: str, under: str, *, reverse: bool = False) -> Iterator[Found[int]]:
@@ -218,26 +245,26 @@ def _run_at(place: str) -> str:
 
 
 def _admit(ledger: Ledger, run: RunKey, key: str, woken: list[RunKey]) -> bool:
-    """False if the run will never use the key."""
+    """Tell a run that it holds its key. False if it will never use it."""
 
     def admit(turn: Turn) -> bool:
-        if turn.state.run.queued and not turn.state.run.stopping:
-            turn.emit("run_admitted")
+        if turn.state.run.is_queued and not turn.state.run.is_stopping:
+            turn.emit(RunAdmitted())
         return not turn.state.ended
 
     if not _is_live(ledger, run):  # reading a dismissed run's log would list it for review again
         return False
     woken.append(run)
     try:
-        return Journal(ledger, run).refresh().update("engine", admit)
+        return Journal(ledger, run).refresh().update("engine", admit).outcome
     except Corrupt:
         _note_untold(ledger, run, key)
         return True  # it keeps the key until it is restored or dismissed, as it may have begun
 
 
-def _enqueue(ledger: Ledger, run: RunKey, ticket: Json) -> None:
-    ledger.store.put_document(_place(run, ticket), b"%d" % ticket["max"], 0)
+def _enqueue(ledger: Ledger, run: RunKey, ticket: Ticket) -> None:
+    ledger.store.put_document(_place(run, ticket), b"%d" % ticket.holders_max, 0)
 
 
-def _place(run: RunKey, ticket: Json) -> DocumentKey:
-    return DocumentKey(run.tenant, QUEUE_KIND, f"{ticket['key']}/{ticket['place']:020d}/{run.run_id}")
+def _place(run: RunKey, ticket: Ticket) -> DocumentKey:
+    return DocumentKey(run.tenant, QUEUE_KIND, f"{ticket.key}/{ticket.place:020d}/{run.run_id}")

@@ -1,6 +1,9 @@
 """Which workflows and versions are disabled, and why."""
 
+from tickseal.base.advice import advice
 from tickseal.base.values import canonical
+from tickseal.errors import Conflict
+from tickseal.run.fields import Pin
 from tickseal.store.documents import Found, read_document
 from tickseal.store.port import DocumentKey, Store
 
@@ -16,8 +19,13 @@ def read_reasons(store: Store, tenant: str, workflow: str) -> dict[str, str]:
 def why_disabled(reasons: dict[str, str], workflow: str, number: int) -> str | None:
     for which, name in ((_EVERY_VERSION, workflow), (str(number), f"{workflow}@{number}")):
         if which in reasons:
-            return f"{name} is disabled ({reasons[which]}). To go on: tickseal enable {name}"
+            return advice(f"{name} is disabled ({reasons[which]}). To go on", f"enable {name}")
     return None
+
+
+def require_enabled(store: Store, tenant: str, pin: Pin) -> None:
+    if refusal := why_disabled(read_reasons(store, tenant, pin.workflow), pin.workflow, pin.version):
+        raise Conflict(refusal)
 
 
 def switch(

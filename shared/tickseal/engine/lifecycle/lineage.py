@@ -7,12 +7,14 @@ from tickseal.base.values import Json, encoded
 from tickseal.engine.delivery.outbox import Delivery
 from tickseal.errors import Corrupt, NotFound
 from tickseal.journal.journal import Journal, Ledger
-from tickseal.run.events import Event, error
+from tickseal.run.events import RunStopping
+from tickseal.run.fields import error
 from tickseal.run.inheritance import steps
 from tickseal.run.inheritance.derive import Log, derive, matters
 from tickseal.run.inheritance.preview import Setting, foreseen_orphans
-from tickseal.run.inheritance.record import Inheritance, stored
-from tickseal.run.refs import Ref, blob_name, ref_to
+from tickseal.run.inheritance.record import Inheritance
+from tickseal.run.messages import Envelope
+from tickseal.run.refs import Blob, Ref
 from tickseal.run.turn import Turn
 from tickseal.store.port import RunKey
 
@@ -23,7 +25,7 @@ def record_of(ledger: Ledger, last: RunKey, put: Callable[[Json], Ref]) -> Inher
     def read(run_id: str) -> Log:
         journal = Journal(ledger, RunKey(last.tenant, run_id), whole=True)
         events = [event for link in journal.replay() for event in link.events if matters(event)]
-        return Log(Turn(journal.state, journal.values, ledger.clock.now_ms()), events)
+        return Log(journal.view, events)
 
     def read_child(run_id: str, has_ended: bool) -> Log | None:
         """One whose start was refused, or is still in an outbox, does not exist."""
@@ -32,33 +34,29 @@ def record_of(ledger: Ledger, last: RunKey, put: Callable[[Json], Ref]) -> Inher
     return derive(map(read, list(_ids_back_from(ledger, last))[::-1]), read_child, put)
 
 
-def receive(ledger: Ledger, key: RunKey, messages: list[Event]) -> Delivery:
-    """A redrive asks for its inheritance."""
+def receive(ledger: Ledger, key: RunKey, envelopes: list[Envelope]) -> Delivery:
+    """Give a redrive the inheritance that it has asked for."""
     journal = Journal(ledger, key).refresh()
     if not journal.state.lacks_inheritance:
         return Delivery()
     started = journal.state.run.started
     # A redrive of format 1 may be half-way, and then its own steps belong in the record.
-    last = key if "legacy" in started else RunKey(key.tenant, started["redrive_of"])
+    last = key if started.is_format_1_redrive else RunKey(key.tenant, str(started.redrive_of))
     fault, orphans = None, set()
     try:
-        record = record_of(ledger, last, partial(_saved, ledger, key.tenant))
+        record = record_of(ledger, last, partial(_saved, ledger, journal))
         # Whether a handler is idempotent decides how a step waits, and makes no orphan.
         setting = Setting(journal.values, journal.state.child_program, lambda node: True)
-        orphans = foreseen_orphans(
-            record, journal.state.program, journal.values.get(started["input"]), setting
-        )
+        orphans = foreseen_orphans(record, journal.state.program, journal.values.get(started.input), setting)
     except (Corrupt, NotFound) as damage:
         record, fault = Inheritance(), f"What the earlier runs did cannot be read. {damage}"
 
     def inherit(turn: Turn) -> None:
         if not turn.state.lacks_inheritance:
             return
-        steps.inherit(turn, stored(turn.values, record), orphans, **({"fault": True} if fault else {}))
-        if fault and not turn.state.run.stopping:
-            turn.emit(
-                "run_stopping", error={"step": None, **error("lineage", f"{fault} Restore it, and redrive.")}
-            )
+        steps.inherit(turn, turn.values.put_declared(record), orphans, is_unreadable=fault is not None)
+        if fault and not turn.state.run.is_stopping:
+            turn.emit(RunStopping(error("lineage", f"{fault} Restore it, and redrive.").at(None)))
 
     journal.update("engine", inherit)
     return Delivery(woken=[key])
@@ -68,13 +66,12 @@ def _ids_back_from(ledger: Ledger, key: RunKey) -> Iterator[str]:
     run_id: str | None = key.run_id
     while run_id:
         yield run_id
-        run_id = Journal(ledger, RunKey(key.tenant, run_id)).refresh().state.run.started.get("redrive_of")
+        run_id = Journal(ledger, RunKey(key.tenant, run_id)).refresh().state.run.started.redrive_of
 
 
-def _saved(ledger: Ledger, tenant: str, value: Json) -> Ref:
-    """A reference inside the record. No event names it, so its blob is stored here."""
-    data = encoded(value)
-    ref = ref_to(data)
-    if name := blob_name(ref):
-        ledger.store.put_blob(tenant, name, data)
+def _saved(ledger: Ledger, redrive: Journal, value: Json) -> Ref:
+    """Store a value that the record refers to. No event names it, so the journal would not store its blob."""
+    ref = redrive.values.put_encoded(encoded(value))
+    if isinstance(ref, Blob):
+        ledger.store.put_blob(redrive.key.tenant, ref.name, redrive.values.unsaved.pop(ref.name))
     return ref

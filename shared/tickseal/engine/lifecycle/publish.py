@@ -7,6 +7,7 @@ from tickseal.base.values import Json, canonical, digest
 from tickseal.engine.lifecycle import schedules
 from tickseal.errors import Conflict
 from tickseal.journal.journal import Ledger
+from tickseal.journal.versions import Version
 from tickseal.program.seal import Sealed
 from tickseal.store.port import Document, DocumentKey, LostBody, Store
 
@@ -14,7 +15,7 @@ CONTRACT_KIND = "contract"
 _FINGERPRINT = re.compile(rb"sha256:[0-9a-f]{64}")
 
 
-def publish(ledger: Ledger, tenant: str, sealed: Sealed, text: str, actor: str) -> tuple[Json, bool]:
+def publish(ledger: Ledger, tenant: str, sealed: Sealed, text: str, actor: str) -> tuple[Version, bool]:
     """The version, and whether it is new. `text` is kept beside it, as the start of the next draft."""
     published = _add_version(ledger, tenant, sealed, text, actor)
     # Also when nothing is new, so that publishing again makes good a crash between the two.
@@ -22,12 +23,12 @@ def publish(ledger: Ledger, tenant: str, sealed: Sealed, text: str, actor: str) 
     return published
 
 
-def _add_version(ledger: Ledger, tenant: str, sealed: Sealed, text: str, actor: str) -> tuple[Json, bool]:
+def _add_version(ledger: Ledger, tenant: str, sealed: Sealed, text: str, actor: str) -> tuple[Version, bool]:
     store, versions = ledger.store, ledger.versions
     is_stored = False
     while True:
         latest = versions.newest(tenant, sealed.name)
-        if latest is not None and latest["seal"] == sealed.seal:
+        if latest is not None and latest.seal == sealed.seal:
             return latest, False
         source = canonical(text)
         if not is_stored:
@@ -36,7 +37,7 @@ def _add_version(ledger: Ledger, tenant: str, sealed: Sealed, text: str, actor: 
                 [partial(store.put_blob, tenant, digest(data), data) for data in (sealed.data, source)]
             )
             is_stored = True
-        number = 1 if latest is None else latest["version"] + 1
+        number = 1 if latest is None else latest.number + 1
         fields = {"seal": sealed.seal, "source": digest(source), "at": ledger.clock.now_ms(), "actor": actor}
         if versions.add(tenant, sealed.name, number, fields | {"converts_integers": True}):
             return versions.get(tenant, sealed.name, number), True
@@ -80,7 +81,7 @@ def _differs(ledger: Ledger, pin: Document, fingerprint: bytes) -> bool:
         return True
     tenant, _, uses = pin.key
     for latest in ledger.versions.latest(tenant):
-        for version in ledger.versions.newest_first(tenant, latest["workflow"]):
+        for version in ledger.versions.newest_first(tenant, latest.workflow):
             if contract := ledger.versions.program_of(version).sealed["contracts"].get(uses):
                 return bool(contract["fingerprint"].encode() != fingerprint)
     return False

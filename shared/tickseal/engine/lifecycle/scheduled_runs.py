@@ -23,7 +23,7 @@ def sleeps_in_the_future(ledger: Ledger, run: RunKey) -> bool:
         return False
     journal = Journal(ledger, run)
     try:
-        moved_at: int = [link.body["at"] for link in journal.replay()][-1]
+        moved_at = [link.body.at for link in journal.replay()][-1]
     except (Corrupt, NotFound):
         return False
     state = journal.state

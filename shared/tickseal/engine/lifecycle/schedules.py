@@ -14,13 +14,15 @@ from pydantic import Field
 from tickseal.base.durations import format_instant
 from tickseal.base.values import Json, canonical
 from tickseal.engine.lifecycle.concurrency import admit_queued, queued_runs
+from tickseal.engine.lifecycle.disabling import require_enabled
 from tickseal.engine.lifecycle.scheduled_runs import SKEW_MS_MAX, is_slot_run
-from tickseal.engine.lifecycle.start import Pin, create, pin_of, require_enabled
+from tickseal.engine.lifecycle.start import NewRun, create
 from tickseal.errors import Conflict, TicksealError, Unavailable
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.journal.wakeups import Wake
 from tickseal.program.schedule import MISSED_COUNTED_MAX, next_slot, slots_due
-from tickseal.run.state import RECHECK_MS
+from tickseal.run.fields import Pin, Scheduled
+from tickseal.run.outlook import RECHECK_MS
 from tickseal.run.turn import Turn
 from tickseal.store.documents import Found, read_document, read_documents
 from tickseal.store.port import DocumentKey, RunKey
@@ -46,7 +48,7 @@ class _StillQueued(Exception):
 
 
 def follow(ledger: Ledger, tenant: str, workflow: str, schedule: Json) -> None:
-    """After a publish. A new or changed schedule begins now, and an unchanged one keeps its place."""
+    """Follow the schedule of a version that was just published. If it is new or changed, it begins now."""
     key = DocumentKey(tenant, KIND, workflow)
     found = read_document(ledger.store, key, Progress)
     if not schedule:
@@ -83,8 +85,8 @@ def served_too_far(ledger: Ledger) -> Iterator[DocumentKey]:
 
 def _fire(ledger: Ledger, found: Found[Progress], due_at: int, now: int) -> RunKey | None:
     tenant, _, workflow = found.key
-    pin = pin_of(ledger, tenant, workflow, None)
-    schedule = ledger.versions.program(tenant, *pin).sealed["schedule"]
+    version = ledger.versions.get(tenant, workflow)
+    pin, schedule = version.pin, ledger.versions.program_of(version).sealed["schedule"]
     if schedule is None:
         ledger.store.delete_document(found.key, found.revision)
         return None
@@ -106,22 +108,22 @@ def _fire(ledger: Ledger, found: Found[Progress], due_at: int, now: int) -> RunK
 def _start(ledger: Ledger, tenant: str, pin: Pin, schedule: Json, slot: str, missed: int) -> RunKey | None:
     run = RunKey(tenant, f"{pin.workflow}~{slot[:19].replace('-', '').replace(':', '')}Z")
     try:
-        require_enabled(ledger, tenant, pin)
+        require_enabled(ledger.store, tenant, pin)
     except Conflict:
         return None  # a disabled schedule drops its slots
 
     def require_none_queued(turn: Turn) -> None:
-        ticket = turn.state.run.started.get("ticket")
-        if ticket and any(queued_runs(ledger, tenant, ticket["key"], is_of_another_slot)):
-            admit_queued(ledger, tenant, ticket["key"])  # it may queue behind a run that no longer counts
-            if any(queued_runs(ledger, tenant, ticket["key"], is_of_another_slot)):
+        ticket = turn.state.run.started.ticket
+        if ticket and any(queued_runs(ledger, tenant, ticket.key, is_of_another_slot)):
+            admit_queued(ledger, tenant, ticket.key)  # it may queue behind a run that no longer counts
+            if any(queued_runs(ledger, tenant, ticket.key, is_of_another_slot)):
                 raise _StillQueued
 
     def is_of_another_slot(run_id: str) -> bool:
         return run_id != run.run_id and run_id.startswith(f"{pin.workflow}~") and is_slot_run(run_id)
 
-    fields = {"actor": f"schedule:{pin.workflow}", "origin": {"kind": KIND, "slot": slot, "missed": missed}}
-    create(ledger, Journal(ledger, run), pin, schedule["input"], fields, require_none_queued)
+    new = NewRun(pin, schedule["input"], f"schedule:{pin.workflow}", origin=Scheduled(slot, missed))
+    create(ledger, Journal(ledger, run), new, require_none_queued)
     return run
 
 

@@ -3,51 +3,54 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from tickseal.base.values import Json
 from tickseal.engine.delivery.background import Background
 from tickseal.engine.delivery.outbox import Receiver
 from tickseal.engine.execution.deployment import Deployment
 from tickseal.engine.execution.executor import Executor
 from tickseal.journal.journal import Ledger
-from tickseal.run.events import Event
+from tickseal.run.fields import ObstacleKind
 from tickseal.store.port import RunKey
 
 NOTES_MAX = 100
 
-Observer = Callable[[RunKey, list[Event]], None]
+Observer = Callable[[RunKey, list[dict[str, Json]]], None]
 
 
 @dataclass(frozen=True)
-class Machinery:
+class Runtime:
+    """What all the ticks of one engine work with."""
+
     ledger: Ledger
     deployment: Deployment
     executor: Executor
     gateway: Receiver
-    courier: Background = field(default_factory=Background)
+    background: Background = field(default_factory=Background)
 
 
 @dataclass(frozen=True)
-class Orders:
+class TickOptions:
     max_steps: int
     max_ms: int
-    only: Iterable[RunKey] | None = None  # these runs, read without the index
-    sweeps: bool = False  # after `only`, the runs in the index too
-    helpers: Mapping[RunKey, int] = field(default_factory=dict)  # as the runs' wake-ups allow
+    only: Iterable[RunKey] | None = None  # take these runs, and do not look in the index of due runs
+    sweeps: bool = False  # look in the index too, after `only`
+    helpers: Mapping[RunKey, int] = field(default_factory=dict)  # how many more ticks each run may call in
     rechecks: bool = True  # also look at blocked and leased runs that are not due yet
     is_watchdog: bool = False  # it is the tick of the 15-minute rule
-    observe: Observer | None = None  # told of each record, once it is durable
-    should_stop: Callable[[], bool] = bool  # once true, nothing new starts
+    observe: Observer | None = None  # is given the events of each record, once that is durable
+    should_stop: Callable[[], bool] = bool  # once it gives true, nothing new starts
 
 
 @dataclass
-class Outcome:
+class TickResult:
     steps: int = 0
     records: int = 0
-    more: bool = False
+    more: bool = False  # another tick would get further at once
     notes: list[str] = field(default_factory=list)
-    parked: dict[RunKey, int] = field(default_factory=dict)
-    blocked: set[RunKey] = field(default_factory=set)
+    parked: dict[RunKey, int] = field(default_factory=dict)  # when each is next due
+    blocked: dict[RunKey, ObstacleKind | None] = field(default_factory=dict)
     dead_letters: set[RunKey] = field(default_factory=set)  # the runs that it left for review
-    unwritten: set[RunKey] = field(default_factory=set)  # let go because the store failed
+    unwritten: set[RunKey] = field(default_factory=set)  # the runs that it let go because the store failed
 
     def note(self, text: str) -> None:
         if len(self.notes) < NOTES_MAX and text not in self.notes:

@@ -1,4 +1,4 @@
-"""The runs that wait for a tick's attention, in a fair order."""
+"""The runs that are due and wait for a place in a tick, in a fair order."""
 
 from collections import Counter, deque
 from collections.abc import Iterable
@@ -12,9 +12,9 @@ RECHECK_EVERY_MS = 2_000
 _END_OF_TIME = 2**62
 
 
-class Line:
+class ReadyQueue:
     def __init__(self, store: Store, first: Iterable[RunKey], *, reads_index: bool, rechecks: bool) -> None:
-        """Without the index, the line holds only the `first` runs and whichever they wake."""
+        """Without the index, the queue holds only the `first` runs and whichever they wake."""
         self._store = store
         self._reads_index = reads_index
         self._recheck_at = 0 if rechecks else None
@@ -40,7 +40,7 @@ class Line:
         self._waiting.append(key)
 
     def release(self, key: RunKey, due_at: int | None, barred_until: float | None = None) -> None:
-        """Let a run go. One that this tick can take no further is barred, or it would be found again."""
+        """The tick has let this run go. Until `barred_until` it is not queued again, even if it is due."""
         self._present.discard(key)
         self.parked.pop(key, None)
         if due_at is not None:

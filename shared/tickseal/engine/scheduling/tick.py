@@ -1,43 +1,46 @@
 """The bounded tick, which is the only thing that executes steps.
 
-It goes in rounds. The runs that have something to do each take a turn, and the store makes those turns
+It goes in **rounds**. The runs that have something to do each take a turn, and the store makes those turns
 durable together. Only then are their handlers called and their messages delivered.
 
-A result must be recorded before its lease runs out, so nothing slow may come first. The courier makes the
-calls to other services, and the chores that use the store are done in slices, each after a round.
+A result must be recorded before its lease runs out, so nothing slow may come first. Calls to other services
+are made in the background. Other work on the store, such as deliveries and schedules, waits as **tasks**, of
+which only a few are done between two rounds.
 """
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
 from tickseal.base.clock import has_come
 from tickseal.engine.delivery import to_runs
 from tickseal.engine.delivery.buffered_wakeups import BufferedWakeups
-from tickseal.engine.delivery.deliveries import Deliveries
+from tickseal.engine.delivery.deliveries import Deliveries, Patience, Report
 from tickseal.engine.delivery.outbox import Outbox, Receiver
-from tickseal.engine.execution.call import request_for, result_of
-from tickseal.engine.lifecycle import concurrency
+from tickseal.engine.execution.protocol import request_for, result_of
+from tickseal.engine.lifecycle import concurrency, lineage
 from tickseal.engine.lifecycle.schedules import served_too_far
 from tickseal.engine.scheduling import due_documents
-from tickseal.engine.scheduling.held_run import Drive
-from tickseal.engine.scheduling.options import Machinery, Orders, Outcome
-from tickseal.engine.scheduling.ready_queue import Line
-from tickseal.engine.scheduling.scheduler import Portion, Roster
+from tickseal.engine.scheduling.held_run import HeldRun
+from tickseal.engine.scheduling.options import Runtime, TickOptions, TickResult
+from tickseal.engine.scheduling.ready_queue import ReadyQueue
+from tickseal.engine.scheduling.scheduler import Allotment, Scheduler
 from tickseal.errors import Corrupt, NotFound, Unavailable
 from tickseal.journal.cache import JournalCache
+from tickseal.journal.journal import Appended
 from tickseal.journal.wakeups import HELPERS_MAX, Wake
 from tickseal.run.attempts import Job, Result
 from tickseal.run.decide import Allowance, Decision
-from tickseal.run.events import CONCURRENCY, RUN, error
-from tickseal.run.state import RECHECK_MS
+from tickseal.run.fields import error
+from tickseal.run.messages import CONCURRENCY, GATEWAY, LINEAGE, RUN
+from tickseal.run.outlook import RECHECK_MS
 from tickseal.store.port import DocumentKey, RunKey
 
-CHORES_MS_MAX = 500  # at a stretch, while calls are in flight
-GLANCE_MS_MAX = 50  # between looks at the calls, while the tick waits for the courier
-LINGER_MS_MAX = 3
+TASKS_MS_MAX = 500  # at a stretch, while calls are in flight
+GLANCE_MS_MAX = 50  # between two looks for results, while the tick waits for the background
+LINGER_MS_MAX = 3  # after a result, for others that could share its round
 SCHEDULES_CHECK_EVERY_MS = 60_000
 POLL_PAUSE_MS_MAX = 5_000
 STORE_TRIES = 3
@@ -47,105 +50,114 @@ _log = logging.getLogger("tickseal.tick")
 
 
 class Tick:
-    def __init__(self, machinery: Machinery, orders: Orders) -> None:
-        self._machinery = machinery
-        self._orders = orders
-        self._store, self._clock = machinery.ledger.store, machinery.ledger.clock
-        self._executor = machinery.executor
-        self._courier = machinery.courier
-        self._wakeups = BufferedWakeups(machinery.ledger.wakeups, self._clock, self._courier)
-        ledger = self._ledger = replace(machinery.ledger, wakeups=self._wakeups)
-        self._ends_at = self._clock.now_ms() + orders.max_ms
+    def __init__(self, runtime: Runtime, options: TickOptions) -> None:
+        self._options = options
+        self._deployment, self._executor = runtime.deployment, runtime.executor
+        self._store, self._clock = runtime.ledger.store, runtime.ledger.clock
+        self._background = runtime.background
+        self._wakeups = BufferedWakeups(runtime.ledger.wakeups, self._clock, self._background)
+        ledger = self._ledger = replace(runtime.ledger, wakeups=self._wakeups)
+        self._ends_at = self._clock.now_ms() + options.max_ms
         # What a tick of this length can be sure to have left when it reaches its first step.
-        self._timeout_ms_max = orders.max_ms - min(orders.max_ms // 10, 2_000)
-        reads_index = orders.only is None or orders.sweeps
-        self._line = Line(self._store, orders.only or (), reads_index=reads_index, rechecks=orders.rechecks)
-        self._roster = Roster(
-            self._line,
-            self._new_drive,
-            max_steps=orders.max_steps,
+        self._timeout_ms_max = options.max_ms - min(options.max_ms // 10, 2_000)
+
+        reads_index = options.only is None or options.sweeps
+        self._queue = ReadyQueue(
+            self._store, options.only or (), reads_index=reads_index, rechecks=options.rechecks
+        )
+        self._scheduler = Scheduler(
+            self._queue,
+            self._hold,
+            max_steps=options.max_steps,
             processes=self._executor.capacity,
             poll_ms=self._store.poll_ms,
         )
-        self._helpers = dict(orders.helpers)
-        self._woken: set[RunKey] = set()  # parked with a wake-up of their own
-        # Apart, so that a delivery that is lost cannot spoil a journal that a drive holds.
-        self._driven, self._told = JournalCache(ledger), JournalCache(ledger)
-        self._receivers: dict[str, Receiver] = {
-            RUN: partial(to_runs.receive, ledger, self._told),
+        # Deliveries have a cache of their own, so that one whose commit fails cannot spoil a held journal.
+        self._held_journals, self._receiving_journals = JournalCache(ledger), JournalCache(ledger)
+        self._quick_receivers: dict[str, Receiver] = {
+            RUN: partial(to_runs.receive, ledger, self._receiving_journals),
             CONCURRENCY: partial(concurrency.receive, ledger),
         }
-        self._flying = 0
-        self._chores: dict[Drive | DocumentKey, Callable[[], None]] = {}  # in order, one for each
-        self._poll_at = 0
-        self._check_schedules_at = 0 if reads_index and (orders.rechecks or orders.is_watchdog) else None
-        self._outage: Unavailable | None = None
-        self._outcome = Outcome(parked=self._line.parked)
-        self._deliveries = Deliveries(machinery, orders, self._ends_at, self._roster, self._outcome)
+        slow_receivers: dict[str, Receiver] = {
+            GATEWAY: runtime.gateway,
+            LINEAGE: partial(lineage.receive, runtime.ledger),
+        }
+        self._deliveries = Deliveries(self._background, slow_receivers)
 
-    def run(self) -> Outcome:
-        outcome = self._outcome
-        if self._orders.rechecks:  # woken ticks come too often for each to read the one key anew
-            self._machinery.deployment.begin_tick()
+        self._calls = 0  # in flight
+        self._tasks: dict[HeldRun | DocumentKey, Callable[[], None]] = {}  # in order, and one for each
+        self._helpers = dict(options.helpers)
+        self._woken: set[RunKey] = set()  # the runs that were parked with a wake-up of their own
+        self._poll_at = 0
+        self._check_schedules_at = 0 if reads_index and (options.rechecks or options.is_watchdog) else None
+        self._outage: Unavailable | None = None
+        self._result = TickResult(parked=self._queue.parked)
+
+    def run(self) -> TickResult:
+        result = self._result
+        if self._options.rechecks:  # a tick that a wake-up started may use what the last one read
+            self._deployment.begin_tick()
         try:
             while True:
-                records = outcome.records
+                records = result.records
                 self._poll(self._clock.now_ms())
-                self._do_chores()
+                self._do_tasks()
                 self._work()
                 # A stale index may name runs for ever, so look again only after progress.
-                if outcome.records == records or not self._is_open(self._clock.now_ms()):
+                if result.records == records or not self._is_open(self._clock.now_ms()):
                     break
         except BaseException:
             self._executor.abort()
             raise
         now = self._clock.now_ms()
-        still_due = {key for key, due_at in outcome.parked.items() if due_at <= now}
-        outcome.more = outcome.records > 0 and bool(self._line or still_due)
-        if outcome.more and (self._line or still_due - self._woken):
+        still_due = {key for key, due_at in result.parked.items() if due_at <= now}
+        result.more = result.records > 0 and bool(self._queue or still_due)
+        if result.more and (self._queue or still_due - self._woken):
             self._ledger.wake(Wake(None, now))
         self._wakeups.finish(self._ends_at - now)
-        if self._outage and not outcome.records:
+        if self._outage and not result.records:
             raise self._outage
-        return outcome
+        return result
 
     @property
     def _free(self) -> int:
-        return self._executor.capacity - self._flying
+        """How many more calls may be in flight."""
+        return self._executor.capacity - self._calls
 
     def _is_open(self, now: int) -> bool:
-        return (
-            self._outcome.steps < self._orders.max_steps
-            and now < self._ends_at
-            and not self._orders.should_stop()
-        )
+        """Whether the tick may still start steps."""
+        options = self._options
+        return self._result.steps < options.max_steps and now < self._ends_at and not options.should_stop()
 
     def _work(self) -> None:
-        """Until every run that was taken is parked, and no other can be taken."""
+        """Play rounds until every run that was taken is parked, and no other can be taken."""
         while True:
             now = self._clock.now_ms()
             is_open = self._is_open(now)
-            self._roster.admit(now, is_open=is_open)
-            if not (self._roster.active or self._flying or self._chores or self._deliveries.is_pending):
+            self._scheduler.admit(now, is_open=is_open)
+            if self._scheduler.is_idle and not (self._calls or self._tasks or self._deliveries.is_pending):
                 return
-            steps_left = self._orders.max_steps - self._outcome.steps if is_open else 0
-            portions = self._roster.portions(now, steps_left, self._free, is_open=is_open)
-            if portions:
-                self._play(portions, is_leaving=not is_open)
+            steps_left = self._options.max_steps - self._result.steps if is_open else 0
+            allotments = self._scheduler.allot(now, steps_left, self._free, is_open=is_open)
+            if allotments:
+                self._play_round(allotments, is_leaving=not is_open)
             polls = is_open and has_come(self._poll_at, self._clock.now_ms(), POLL_PAUSE_MS_MAX)
             if polls:
                 self._poll(self._clock.now_ms())
-            may_have_work = bool(portions or polls or self._chores)
+            may_have_work = bool(allotments or polls or self._tasks)
             self._wakeups.dispatch()
             self._deliveries.dispatch()
-            self._do_chores()
-            self._await(may_have_work, now if portions else None)
+            self._do_tasks()
+            self._wait(may_have_work, now if allotments else None)
+
+    # Finding work.
 
     def _poll(self, now: int) -> None:
-        self._roster.suspect_quiet_runs(now)
+        """Queue the runs that have become due, and make a task of each document that has."""
+        self._scheduler.mark_quiet_runs_stale(now)
         try:
-            for key, due_at in (self._misdated_schedules(now) | self._line.fill(now)).items():
-                self._chores[key] = partial(self._serve, key, due_at)
+            for key, due_at in (self._misdated_schedules(now) | self._queue.fill(now)).items():
+                self._tasks[key] = partial(self._serve, key, due_at)
         except Unavailable as outage:
             self._outage = outage
         # Reading a long backlog takes long, and must leave most of the time for working it off.
@@ -160,168 +172,207 @@ class Tick:
         try:
             return dict.fromkeys(served_too_far(self._ledger), now)
         except (Corrupt, Unavailable) as fault:
-            self._outcome.note(f"The schedules could not be checked against the clock. {fault}")
+            self._result.note(f"The schedules could not be checked against the clock. {fault}")
             return {}
 
-    def _do_chores(self) -> None:
-        """All of them, or as many as fit before it is time to look for results."""
-        stop_at = self._clock.now_ms() + CHORES_MS_MAX
-        for key in list(self._chores):
-            self._chores.pop(key)()
-            self._wakeups.dispatch()
-            if self._flying and self._clock.now_ms() >= stop_at:
-                return
+    def _hold(self, key: RunKey) -> HeldRun:
+        outbox = Outbox(self._store, self._quick_receivers, self._receiving_journals)
+        return HeldRun(self._held_journals.take(key), outbox, self._deployment, self._executor)
 
-    def _serve(self, document: DocumentKey, due_at: int) -> None:
-        if not self._is_open(self._clock.now_ms()):
-            return
-        woken = due_documents.serve(self._ledger, document, due_at)
-        if isinstance(woken, str):
-            self._outcome.note(woken)
-        else:
-            self._roster.wake(woken)
+    # A round.
 
-    def _new_drive(self, key: RunKey) -> Drive:
-        outbox = Outbox(self._store, self._receivers, self._told)
-        return Drive(self._driven.take(key), outbox, self._machinery.deployment, self._executor)
-
-    def _play(self, portions: list[Portion], *, is_leaving: bool) -> None:
+    def _play_round(self, allotments: list[Allotment], *, is_leaving: bool) -> None:
         worker, bounds = self._executor.worker, (self._ends_at, self._timeout_ms_max)
-        turns = [
-            partial(_try_turn, drive, Allowance(worker, steps, processes, *bounds), is_leaving)
-            for drive, steps, processes in portions
+        calls = [
+            partial(_try_turn, held, Allowance(worker, steps, processes, *bounds), is_leaving)
+            for held, steps, processes in allotments
         ]
-        outcomes: list[Decision | Exception]
         try:
-            outcomes = self._store.gather(turns)
+            turns = self._store.gather(calls)
         except Unavailable as outage:
-            outcomes = [outage] * len(turns)
-        for (drive, _, _), outcome in zip(portions, outcomes, strict=True):
-            if isinstance(outcome, Decision):
-                self._act(drive, outcome)
+            turns = [outage] * len(calls)
+        for (held, _, _), turn in zip(allotments, turns, strict=True):
+            if isinstance(turn, Exception):
+                self._recover(held, turn)
             else:
-                self._recover(drive, outcome)
-            if drive.can_deliver:
-                self._chores[drive] = partial(self._deliveries.deliver, drive)
+                self._act_on(held, turn)
+            if held.can_deliver:
+                self._tasks[held] = partial(self._deliver, held)
         if not self._free:
             self._call_for_help()
 
-    def _call_for_help(self) -> None:
-        """Once for each run that lacks processes. The tick that comes may call the next, up to a bound."""
-        wakes = []
-        for key, drive in self._roster.active.items():
-            if drive.lacks == "processes" and (helpers := self._helpers.get(key, HELPERS_MAX)):
-                self._helpers[key] = 0
-                wakes.append(Wake(key, self._clock.now_ms(), helpers - 1))
-        self._ledger.wake(*wakes)
+    def _act_on(self, held: HeldRun, turn: Appended[Decision]) -> None:
+        """The turn is durable, so its handlers may be called."""
+        held.turn_is_durable(turn)
+        self._result.steps += turn.outcome.steps
+        self._scheduler.count_steps(held.key, turn.outcome.steps)
+        for job in turn.outcome.jobs:
+            self._start_call(held, job)
+        if turn.link:
+            self._result.records += 1
+            if self._options.observe:
+                self._options.observe(held.key, turn.link.plain_events())
+        if turn.is_parked:
+            self._let_go(held, has_woken=turn.has_woken)
 
-    def _act(self, drive: Drive, decision: Decision) -> None:
-        journal = drive.journal
-        drive.turn_is_durable(decision)
-        self._outcome.steps += decision.steps
-        for job in decision.jobs:
-            self._dispatch(drive, job)
-        if journal.written:
-            self._outcome.records += 1
-            if self._orders.observe:
-                self._orders.observe(journal.key, journal.written)
-        if drive.is_parked:
-            if journal.has_woken:
-                self._woken.add(journal.key)
-            if drive.has_written and journal.head.review:
-                self._outcome.dead_letters.add(journal.key)
-            blocked = journal.state.run.blocked
-            if blocked and blocked["reason"] == "blocked":
-                self._outcome.blocked.add(journal.key)
-                self._note(journal.key, f"is blocked at step {blocked['step']}. {blocked['cause']}")
-            elif decision.lacks == "time":
-                self._note(journal.key, "has a step whose timeout does not fit in what is left of this tick.")
-            self._driven.keep(journal)
-            self._roster.release(
-                journal.key, journal.head.due_at, math.inf if decision.lacks == "time" else None
-            )
-
-    def _dispatch(self, drive: Drive, job: Job) -> None:
-        run = drive.journal.state.run
+    def _start_call(self, held: HeldRun, job: Job) -> None:
+        run = held.journal.state.run
         timeout_ms = job.kill_at - self._clock.now_ms()
         if timeout_ms <= 0:  # this process was frozen, and another worker may own the step by now
             why = error("timeout", "The attempt's time ran out before its handler was called.")
-            drive.results.append(Result(job.step, job.lease, "deferred", error=why))
+            held.call_ended(Result(job.step, job.lease, "deferred", error=why))
             return
-        request = request_for(run, job, self._machinery.deployment.secrets(run.tenant, job.node))
-        self._executor.submit((drive, job), request, timeout_ms)
-        drive.flying.add((job.step, job.lease))
-        self._flying += 1
+        request = request_for(run, job, self._deployment.access_for(run.tenant, job.node))
+        self._executor.submit((held, job), request, timeout_ms)
+        held.call_started(job)
+        self._calls += 1
 
-    def _await(self, may_have_work: bool, round_began_at: int | None) -> None:
+    def _let_go(self, held: HeldRun, *, has_woken: bool) -> None:
+        key, journal = held.key, held.journal
+        if has_woken:
+            self._woken.add(key)
+        if held.records and journal.head.review:
+            self._result.dead_letters.add(key)
+        blocked = journal.state.run.blocked
+        if blocked and blocked.reason == "blocked":
+            self._result.blocked[key] = blocked.obstacle
+            self._note(key, f"is blocked at step {blocked.step}. " + blocked.advice)
+        elif held.lacks == "time":
+            self._note(key, "has a step whose timeout does not fit in what is left of this tick.")
+        self._held_journals.keep(journal)
+        self._scheduler.release(key, journal.head.due_at, math.inf if held.lacks == "time" else None)
+
+    def _recover(self, held: HeldRun, fault: Exception) -> None:
+        """The run's turn has failed. Try it again or let it go, so that the other runs go on."""
+        key, now = held.key, self._clock.now_ms()
+        held.turn_is_in_doubt()
+        if isinstance(fault, NotFound):
+            self._scheduler.release(key, None)
+        elif not isinstance(fault, Unavailable):
+            self._note(key, "is set aside for review. " + str(fault))
+            self._result.dead_letters.add(key)
+            self._scheduler.suspend(key, None, now + RECHECK_MS)
+        elif held.failures >= STORE_TRIES:
+            self._outage = fault
+            self._note(key, f"could not be written. {fault}")
+            self._result.unwritten.add(key)
+            self._scheduler.suspend(key, now + STORE_PAUSE_MS, now + STORE_PAUSE_MS)
+
+    def _call_for_help(self) -> None:
+        """Ask for one more tick for each run that lacks processes. That tick may ask again, up to a bound."""
+        wakes = []
+        for held in self._scheduler.active():
+            if held.lacks == "processes" and (helpers := self._helpers.get(held.key, HELPERS_MAX)):
+                self._helpers[held.key] = 0
+                wakes.append(Wake(held.key, self._clock.now_ms(), helpers - 1))
+        self._ledger.wake(*wakes)
+
+    # Tasks.
+
+    def _do_tasks(self) -> None:
+        """Do them all or, while calls are in flight, as many as fit before it is time to look for results."""
+        stop_at = self._clock.now_ms() + TASKS_MS_MAX
+        for key in list(self._tasks):
+            self._tasks.pop(key)()
+            self._wakeups.dispatch()
+            if self._calls and self._clock.now_ms() >= stop_at:
+                return
+
+    def _serve(self, document: DocumentKey, due_at: int) -> None:
+        if self._is_open(self._clock.now_ms()):
+            served = due_documents.serve(self._ledger, document, due_at)
+            self._scheduler.wake(served.woken)
+            if served.note:
+                self._result.note(served.note)
+
+    def _deliver(self, held: HeldRun) -> None:
+        """Deliver the run's next messages.
+
+        However they fare it gets another turn, to record that or to park.
+        """
+        if not held.can_deliver:
+            return
+        if self._clock.now_ms() >= self._ends_at:
+            held.mark_stale()
+        else:
+            self._take_reports(self._deliveries.deliver(held.journal, held.outbox))
+
+    def _take_reports(self, reports: Iterable[Report]) -> None:
+        for sender, to, delivery in reports:
+            if delivery is None:
+                self._note(sender, f"had no answer from the {to} by the end of this tick.")
+                self._scheduler.mark_stale(sender)
+            elif delivery.fault is not None:
+                self._note(sender, f"could not reach the {to} and will try again. " + delivery.fault)
+                self._scheduler.mark_stale(sender)
+            else:
+                self._scheduler.wake(delivery.woken)
+
+    # Waiting.
+
+    def _wait(self, may_have_work: bool, round_began_at: int | None) -> None:
         """Collect the results and deliveries that have come, and wait for one if there is nothing to do."""
         now, is_delivering = self._clock.now_ms(), self._deliveries.is_pending
-        if not (self._flying or is_delivering):
+        if not (self._calls or is_delivering):
             return
-        is_busy = may_have_work and (self._chores or self._roster.has_use_for_a_round(now, self._free))
+        is_busy = may_have_work and (self._tasks or self._scheduler.has_use_for_a_round(now, self._free))
         wait_ms = 0 if is_busy else self._store.poll_ms
         if is_delivering:
-            self._await_courier(min(wait_ms, self._ends_at - now))
-            self._deliveries.collect(is_open=self._is_open(now))
-        elif self._wakeups.is_pending:
-            self._await_courier(wait_ms)
+            self._wait_for_background(min(wait_ms, self._ends_at - now))
+            is_over, lacks_room = self._clock.now_ms() >= self._ends_at, self._scheduler.lacks_room
+            patience = Patience(
+                self._options.max_ms, is_over, self._options.should_stop(), lacks_room and self._is_open(now)
+            )
+            self._take_reports(self._deliveries.collect(patience))
+            return
+        if self._wakeups.is_pending:
+            self._wait_for_background(wait_ms)
         else:
             self._collect(wait_ms)
-        if round_began_at is None or is_delivering:
-            return
-        # What finishes together shares a round, so a slow store is worth a short wait for the rest.
-        until = self._clock.now_ms() + min((now - round_began_at) // 3, LINGER_MS_MAX)
-        while self._flying and (wait_ms := until - self._clock.now_ms()) > 0:
-            flying = self._flying
+        if round_began_at is not None:
+            self._linger(min((now - round_began_at) // 3, LINGER_MS_MAX))
+
+    def _linger(self, wait_ms_max: int) -> None:
+        """Wait a moment for more results.
+
+        Those that share a round share a write, which on a slow store pays.
+        """
+        until = self._clock.now_ms() + wait_ms_max
+        while self._calls and (wait_ms := until - self._clock.now_ms()) > 0:
+            calls = self._calls
             self._collect(wait_ms)
-            if self._flying == flying:
+            if self._calls == calls:
                 return
 
-    def _await_courier(self, wait_ms: int) -> None:
-        """Calls cannot be waited for at the same time, so look at them in between, ever less often."""
-        flying, waited_ms = self._flying, 0
+    def _wait_for_background(self, wait_ms: int) -> None:
+        """Wait for a thread or a call to end. No one wait covers both, so look at the calls now and then."""
+        calls, waited_ms = self._calls, 0
         while True:
-            if flying:
+            if calls:
                 self._collect(0)
-            if self._flying < flying or waited_ms >= wait_ms:
+            if self._calls < calls or waited_ms >= wait_ms:
                 return
-            glance_ms = min(1 + waited_ms // 4, GLANCE_MS_MAX) if flying else wait_ms
-            if self._courier.wait(glance_ms):
+            glance_ms = min(1 + waited_ms // 4, GLANCE_MS_MAX) if calls else wait_ms
+            if self._background.wait(glance_ms):
                 return
             waited_ms += glance_ms
 
     def _collect(self, wait_ms: int) -> None:
-        for (drive, job), reply in self._executor.collect(wait_ms):
-            self._flying -= 1
-            drive.flying.discard((job.step, job.lease))
-            drive.results.append(result_of(job, reply))
-
-    def _recover(self, drive: Drive, fault: Exception) -> None:
-        """One run's trouble is not the others'."""
-        key, now = drive.journal.key, self._clock.now_ms()
-        drive.turn_is_in_doubt()
-        if isinstance(fault, NotFound):
-            self._roster.release(key, None)
-        elif not isinstance(fault, Unavailable):
-            self._note(key, f"is set aside for review. {fault}")
-            self._outcome.dead_letters.add(key)
-            self._roster.suspend(key, None, now + RECHECK_MS)
-        elif drive.failures >= STORE_TRIES:
-            self._outage = fault
-            self._note(key, f"could not be written. {fault}")
-            self._outcome.unwritten.add(key)
-            self._roster.suspend(key, now + STORE_PAUSE_MS, now + STORE_PAUSE_MS)
+        for (held, job), reply in self._executor.collect(wait_ms):
+            self._calls -= 1
+            held.call_ended(result_of(job, reply))
 
     def _note(self, key: RunKey, text: str) -> None:
-        self._outcome.note(f"Run {key.run_id} {text}")
+        self._result.note(f"Run {key.run_id} " + text)
 
 
-def _try_turn(drive: Drive, allowance: Allowance, is_leaving: bool) -> Decision | Exception:
+def _try_turn(held: HeldRun, allowance: Allowance, is_leaving: bool) -> Appended[Decision] | Exception:
+    """It returns a fault and does not raise it, as that would roll back the commit that other turns share."""
     try:
-        return drive.take_turn(allowance, is_leaving=is_leaving)
+        return held.take_turn(allowance, is_leaving=is_leaving)
     except (NotFound, Unavailable) as fault:
         return fault
     except Exception as fault:
         if not isinstance(fault, Corrupt):
-            _log.exception("Run %s cannot be advanced.", drive.journal.key.run_id)
-        return drive.set_aside(fault)
+            _log.exception("Run %s cannot be advanced.", held.key.run_id)
+        return held.set_aside(fault)

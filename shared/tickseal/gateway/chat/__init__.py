@@ -3,6 +3,7 @@
 import os
 from importlib import import_module
 
+from tickseal.base.advice import advice
 from tickseal.base.clock import Clock
 from tickseal.errors import Unavailable
 from tickseal.gateway.channel import Channel, Credentials, Tool
@@ -19,8 +20,11 @@ def open_channel(tool: Tool, settings: Settings, credentials: Credentials, clock
         # Anyone could sign with an empty secret.
         if not (value and value.isascii() and value.isprintable()):
             raise Unavailable(
-                f"The secret chat/{tool}/{name} is empty or is not one line of ASCII. "
-                f"Store it again with: tickseal secrets set chat/{tool}/{name}"
+                advice(
+                    f"The secret chat/{tool}/{name} is empty or is not one line of ASCII. "
+                    f"Store it again with",
+                    f"secrets set chat/{tool}/{name}",
+                )
             )
         return value
 

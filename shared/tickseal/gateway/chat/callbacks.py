@@ -6,8 +6,9 @@ from collections.abc import Mapping
 
 from tickseal.base.values import Json, parse_json
 from tickseal.errors import Forbidden, InvalidInput
-from tickseal.gateway.channel import REQUEST_ID, Click, Verdict
+from tickseal.gateway.channel import REQUEST_ID, Click
 from tickseal.gateway.chat.text import is_cut
+from tickseal.run.fields import Verdict
 
 WINDOW_S = 300
 LABELS: dict[Verdict, str] = {"approved": "Approve", "rejected": "Reject"}

@@ -6,7 +6,7 @@
     marks         what has become of each entry in this redrive
     steps         what a run does with the tree as its steps start and end
     holds         the steps that wait as `changed`
-    compensation  undoing what was inherited
+    compensation  compensating what was inherited
     preview       the dry run
 
 A redrive asks for the tree, and gives each child the branch for its call. The redrive is the

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 
-from tickseal.base.values import Json
+from msgspec import Raw
+
+from tickseal.base.values import encoded
+from tickseal.run.events import CompensationBegun, InheritedWorkListed
 from tickseal.run.inheritance import marks
-from tickseal.run.inheritance.record import Compensation, Entry, Place, loaded
-from tickseal.run.rules.undo import SUFFIX
+from tickseal.run.inheritance.record import Compensation, Entry, Place
 from tickseal.run.turn import Turn
 
 
-def list_inherited_work(turn: Turn) -> None:
+def list_work(turn: Turn) -> None:
     """Say once what is to be compensated, oldest first, and what cannot be."""
     state = turn.state
     places = marks.index(turn).record.steps.values()
     entries = [entry for place in places for entry in _answered_for(place, state.marks)]
-    entries += [loaded(Entry, turn.values.get(ref)) for ref in state.gifts.values()]
-    covered = {below.id for entry in entries for below in _undone_with(turn, entry)}
-    owed, uncompensated = [], []
+    entries += [turn.values.get_declared(ref, Entry) for ref in state.gifts.values()]
+    covered = {below.id for entry in entries for below in _covered_by(turn, entry)}
+    owed: list[str] = []
+    uncompensated: list[str] = []
     for entry in sorted(
         (entry for entry in entries if entry.id not in covered), key=lambda entry: entry.order
     ):
@@ -28,31 +31,33 @@ def list_inherited_work(turn: Turn) -> None:
         if is_renewed:
             owed.append(entry.id)
         elif is_resumed:  # its step has been compensated as the run's own work
-            is_renewed = (
-                bool(entry.rounds) and state.claimers.get(entry.id, "") + SUFFIX in state.compensations
-            )
+            claimer = state.claimers.get(entry.id)
+            is_renewed = bool(entry.rounds and claimer and claimer.compensation() in state.compensations)
         if entry.compensation and not (is_renewed and _has_taken_all(turn, entry.compensation)):
             uncompensated.append(state.claimers.get(entry.id) or f"{entry.step} of run {entry.run}")
-    turn.emit("inherited_work_listed", entries=owed, uncompensated=uncompensated)
+    turn.emit(InheritedWorkListed(owed, uncompensated))
 
 
-def begin_next(turn: Turn, entry_id: str) -> None:
+def begin(turn: Turn, entry_id: str) -> None:
+    """Begin to compensate one of the entries that were listed."""
     state = turn.state
     if entry_id in state.gifts:
-        entry = loaded(Entry, turn.values.get(state.gifts[entry_id]))
+        entry = turn.values.get_declared(state.gifts[entry_id], Entry)
     else:
         entry, _ = marks.index(turn).entries[entry_id]
-    claimer = state.claimers.get(entry_id)
-    name = (claimer or entry.step) + SUFFIX
-    if name in state.compensations:  # an approval names its step, so no two may share a name
-        name += f"~{entry_id}"
-    marks.mark(turn, [entry, *_undone_with(turn, entry)], "settled")
-    how = _by_earlier_version(turn, entry) if _is_usable(turn, entry) else {}
-    turn.emit("compensation_begun", step=claimer or entry.step, name=name, entry=entry_id, **how)
+    step = state.claimers.get(entry_id) or entry.step
+    path = step.compensation()
+    if path in state.compensations:  # a vote names its step, so no two may share a path
+        path = step.compensation(entry_id)
+    marks.mark(turn, [entry, *_covered_by(turn, entry)], "settled")
+    event = CompensationBegun(step, path, entry_id)
+    if entry.compensation and _is_usable(turn, entry):
+        _borrow(turn, event, entry.compensation)
+    turn.emit(event)
 
 
-def _undone_with(turn: Turn, call: Entry) -> Iterator[Entry]:
-    """The work of a call's earlier children, if the call is undone by the compensation that it had then."""
+def _covered_by(turn: Turn, call: Entry) -> Iterator[Entry]:
+    """The work of a call's earlier children, if the call's earlier compensation is to be run for it."""
     if (
         call.compensation
         and _is_usable(turn, call)
@@ -62,21 +67,26 @@ def _undone_with(turn: Turn, call: Entry) -> Iterator[Entry]:
         yield from (known[entry_id][0] for entry_id in call.compensation.covers if entry_id in known)
 
 
-def _by_earlier_version(turn: Turn, entry: Entry) -> dict[str, Json]:
-    """The step comes from a published version and not from the record, so it has its own gate."""
-    state, compensation = turn.state, entry.compensation
-    assert compensation is not None
-    by = f"{compensation.pin[2]} {compensation.step}"
-    fields = {"by": by, "input": compensation.input, "message": compensation.message}
-    if by in state.borrowed:
-        return fields
-    node = state.programs(state.run.tenant, *compensation.pin).nodes[compensation.step].undo
-    assert node is not None
-    return fields | {"sealed": {"step": node.sealed, "contract": node.contract}}
+def _borrow(turn: Turn, event: CompensationBegun, compensation: Compensation) -> None:
+    """Have the event run the earlier version's `compensate`.
+
+    That is read from the published version and not from the record, so that it keeps its gate.
+    """
+    state, pin = turn.state, compensation.pin
+    event.borrowed = f"{pin.seal} {compensation.step}"
+    event.input, event.message = compensation.input, compensation.message
+    if event.borrowed not in state.borrowed:
+        program = state.programs(state.run.tenant, pin.workflow, pin.version, pin.seal)
+        node = program.nodes[compensation.step].compensation
+        assert node is not None
+        event.sealed = Raw(encoded({"step": node.sealed, "contract": node.contract}))
 
 
 def _is_usable(turn: Turn, entry: Entry) -> bool:
-    """A call's compensation is not if another step now has some of the work that it would undo."""
+    """Whether the entry's own compensation can run.
+
+    A call's cannot if another step now has some of its work.
+    """
     compensation = entry.compensation
     if compensation is None or compensation.input is None:
         return False
@@ -91,8 +101,12 @@ def _has_taken_all(turn: Turn, earlier: Compensation) -> bool:
 
 
 def _has_new_compensation(turn: Turn, entry: Entry) -> bool:
-    step = turn.state.steps.get(turn.state.claimers.get(entry.id, ""))
-    return step is not None and step.state == "succeeded" and turn.state.node(step).undo is not None
+    """Whether the step that took this entry's result has a `compensate` in this version."""
+    claimer = turn.state.claimers.get(entry.id)
+    step = turn.state.steps.get(claimer) if claimer else None
+    return (
+        step is not None and step.state == "succeeded" and turn.state.node(step.path).compensation is not None
+    )
 
 
 def _answered_for(
@@ -100,8 +114,8 @@ def _answered_for(
 ) -> Iterator[Entry]:
     """The entries that are this run's to compensate.
 
-    `is_enclosed`: an earlier child ended with this place in it, so its current work is the call's to undo.
-    `is_in_child`: a child of this run completed with it, so what that child claimed is the call's to undo.
+    Work inside a child that completed is left to the `compensate` of the step that called it. `is_enclosed`
+    says that this place is in such a child of an earlier run, and `is_in_child` in such a child of this one.
     """
     is_enclosed = is_enclosed and place.is_reached
     for entry in place.entries:

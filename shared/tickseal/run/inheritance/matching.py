@@ -11,13 +11,12 @@ from typing import Literal, NamedTuple
 from tickseal.base.values import Json, checked, value_hash
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node, Program
+from tickseal.run.fields import HoldCause
 from tickseal.run.inheritance.record import START, Entry, Inheritance, Item, Place, current_places, entries_in
-from tickseal.run.items import key_of, scope_of_item
-from tickseal.run.refs import Values
+from tickseal.run.lists import key_of, scope_of_item
+from tickseal.run.values import Values
 
 _WIRING = ("needs", "join", "with", "for_each", "optional")
-
-Cause = Literal["differs", "follows_compensated", "started", "same_input", "orphan"]
 
 
 class Wanted(NamedTuple):
@@ -28,7 +27,7 @@ class Wanted(NamedTuple):
     likeness: str
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     """What the entries at a step's own place mean for it.
 
     inherit  take the entry's result
@@ -40,7 +39,7 @@ class Verdict(NamedTuple):
 
     action: Literal["inherit", "resume", "ask", "hold", "new"]
     entry: Entry | None = None
-    cause: Cause | None = None
+    cause: HoldCause | None = None
     since: int = 0
 
 
@@ -48,8 +47,8 @@ def wanted_by(node: Node, arguments: Json) -> Wanted:
     """Raises InvalidInput for an input on which the step will fail."""
     checked(arguments, "The input")
     input_hash = value_hash(arguments)
-    if node.uses == START:  # one id is one run, whichever version it is pinned to
-        return Wanted(node, _short([START, node.child["workflow"], input_hash]), _short(arguments["id"]))
+    if node.uses == START and node.child:  # one id is one run, whichever version it is pinned to
+        return Wanted(node, _short([START, node.child.workflow, input_hash]), _short(arguments["id"]))
     return Wanted(node, _short([_contract(node), input_hash]), input_hash[-24:])
 
 
@@ -65,47 +64,50 @@ def list_match(node: Node, scope: Json, items: Sequence[Json]) -> str:
 
 
 def round_match(seal: str, input_hash: str) -> str:
+    """The same for two children that run the same version on the same input."""
     return _short([seal, input_hash])
 
 
 def wiring_of(node: Node) -> str:
+    """The same for two versions of a step that do the same with the same steps before them."""
     return _short([_contract(node), *(node.sealed[key] for key in _WIRING)])
 
 
 def has_effects(node: Node) -> bool:
-    return node.uses == START or node.contract["effect"] == "external"
+    return node.uses == START or node.is_external
 
 
 def is_consequential(node: Node, *, is_idempotent: bool) -> bool:
-    return not is_idempotent or node.approval is not None or node.undo is not None
+    return not is_idempotent or node.approval is not None or node.compensation is not None
 
 
-def judge(entries: Sequence[Entry], wanted: Wanted, *, is_idempotent: bool, is_item: bool) -> Verdict:
+def judge(entries: Sequence[Entry], wanted: Wanted, *, is_idempotent: bool, is_item: bool) -> Judgement:
+    """Compare what a step is about to do with the entries at its own place."""
     node, newest_first = wanted.node, entries[::-1]
     same = [entry for entry in newest_first if wanted.match in entry.matches]
-    # A run cannot be started again, whatever was undone before it.
+    # A run cannot be started again, whatever was compensated before it.
     standing = [entry for entry in same if not entry.is_stale or (entry.uses == START and entry.is_effect)]
     finished = [entry for entry in standing if _may_inherit(entry, node, is_item)]
     if finished:
-        return Verdict("inherit", max(finished, key=lambda entry: entry.is_effect))
+        return Judgement("inherit", max(finished, key=lambda entry: entry.is_effect))
     for entry in standing:
         if entry.effect:
-            return Verdict("resume" if is_idempotent and entry.effect.is_idempotent else "ask", entry)
+            return Judgement("resume" if is_idempotent and entry.effect.is_idempotent else "ask", entry)
     if node.uses == START:
         for entry in newest_first:
             if entry.uses == START and entry.effect and entry.effect.likeness == wanted.likeness:
-                return Verdict("hold", entry, "started")
+                return Judgement("hold", entry, "started")
     effects = [entry for entry in newest_first if entry.is_effect]
     if any(entry.effect and entry.effect.is_consequential for entry in effects) or (
         effects and is_consequential(node, is_idempotent=is_idempotent)
     ):
         entry = next((entry for entry in effects if entry in same), effects[0])
-        return Verdict("hold", entry, "follows_compensated" if entry in same else "differs")
+        return Judgement("hold", entry, "follows_compensated" if entry in same else "differs")
     # Format 1 could give a failed attempt the key of an earlier effect, which the provider would swallow.
     tried = next((each for each in standing if not any(each.key == other.key for other in effects)), None)
-    # What stood beside its own effect, before that was compensated, cannot be that effect under another name.
+    # If the step's own effect was compensated, any like effect from before then was a separate one.
     since = max((entry.order for entry in same if entry.is_compensated), default=0)
-    return Verdict("new", tried, since=since)
+    return Judgement("new", tried, since=since)
 
 
 def pair_items(
@@ -133,7 +135,7 @@ def pair_items(
             return key_of(node, scope_of_item(scope, item, index))
         return None
 
-    pair_by(lambda index: value_hash(items[index]), lambda item: item.value["hash"])
+    pair_by(lambda index: value_hash(items[index]), lambda item: item.value.hash)
     if node.item_key:
         for of_old in (lambda item: item.key, lambda item: key_now(values.get(item.value), item.index)):
             pair_by(lambda index: key_now(items[index], index), of_old)
@@ -169,12 +171,12 @@ def gone_entries(
             yield from entries_in([place])
             continue
         items = [item.place for item in place.items]
-        if node.for_each:
+        if node.is_list:
             yield from place.entries
             yield from entries_in(below for child in place.rounds for below in child.steps.values())
         else:
             yield from entries_in(items)
-        for instance in items if node.for_each else [place]:
+        for instance in items if node.is_list else [place]:
             rounds = node.config.get("max_iterations", 1) if node.calls else 0
             for child in instance.rounds[:rounds]:
                 yield from gone_entries(child, child_of(node), child_of)
@@ -206,19 +208,19 @@ def approvals_to_ask(record: Inheritance, program: Program, input_hash: str) -> 
         changing |= approvals & above
 
 
-def signal_ids_taken(record: Inheritance, program: Program) -> set[str]:
-    """The ids that still count as seen: not those of a wait that will run again."""
-    standing = {signal["id"] for signal in record.unread if "id" in signal}
+def signal_keys_taken(record: Inheritance, program: Program) -> set[str]:
+    """The keys of the signals that still count as seen. Those of a wait that will run again do not."""
+    standing = {signal.key for signal in record.unread if signal.key}
     freed: set[str] = set()
     for step_id, place in record.steps.items():
         node = program.nodes.get(step_id)
         match = wanted_by(node, {}).match if node and node.uses == "core.wait@1" else None
         for is_item, instance in [(False, place), *((True, item.place) for item in place.items)]:
             for entry in instance.entries:
-                stands = node is not None and bool(node.for_each) == is_item and match in entry.matches
-                if entry.signal_id:
-                    (standing if stands and not entry.is_stale else freed).add(entry.signal_id)
-    return set(record.signal_ids) - freed | standing
+                stands = node is not None and node.is_list == is_item and match in entry.matches
+                if entry.signal_key:
+                    (standing if stands and not entry.is_stale else freed).add(entry.signal_key)
+    return set(record.signal_keys) - freed | standing
 
 
 def standing_failure(place: Place, node: Node) -> Entry | None:
@@ -236,7 +238,7 @@ def _may_inherit(entry: Entry, node: Node, is_item: bool) -> bool:
 
 
 def _contract(node: Node) -> Json:
-    return [node.uses, node.contract["fingerprint"], node.config, node.child and node.child["seal"]]
+    return [node.uses, node.fingerprint, node.config, node.child and node.child.seal]
 
 
 def _short(value: Json) -> str:

@@ -13,6 +13,7 @@ from tickseal.base.values import Json, value_hash
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node, Program
 from tickseal.program.inputs import accepted
+from tickseal.run.fields import Check
 from tickseal.run.inheritance import holds, matching
 from tickseal.run.inheritance.record import (
     Entry,
@@ -22,8 +23,8 @@ from tickseal.run.inheritance.record import (
     current_entries,
     entries_in,
 )
-from tickseal.run.items import items_of, scope_of_item
-from tickseal.run.refs import Values
+from tickseal.run.lists import items_of, scope_of_item
+from tickseal.run.values import Values
 
 
 class Held(NamedTuple):
@@ -43,6 +44,8 @@ class Preview:
 
 
 class Setting(NamedTuple):
+    """What the planner needs besides the record and the program."""
+
     values: Values
     child_of: Callable[[Node], Program]
     is_idempotent: Callable[[Node], bool]
@@ -79,7 +82,7 @@ class _Planner:
     def __init__(self, setting: Setting) -> None:
         self._setting, self._values = setting, setting.values
         self._preview = Preview()
-        self._new: list[holds.Check] = []  # the calls with no effect of their own
+        self._new: list[Check] = []  # the calls with no effect of their own
         self._claimed: set[str] = set()
         self._may_be_claimed: set[str] = set()  # by a step that is unknown or held
         self.orphans: set[str] = set()
@@ -96,7 +99,7 @@ class _Planner:
                 return None
             return {
                 "input": run_input,
-                "run": record.identity,
+                "run": record.identity and record.identity.as_value(),
                 "steps": {read: known[read] for read in reads},
             }
 
@@ -116,17 +119,16 @@ class _Planner:
             if read is not None:
                 known[node.id] = read
                 taken[node.id] = node.route_for(read["port"]) if "error" in read else read["port"]
-        scope = scope_for(program.sealed["output_reads"]) if len(known) == len(program.nodes) else None
+        scope = scope_for(program.output_reads) if len(known) == len(program.nodes) else None
         with suppress(InvalidInput):
             return scope and [program.output(scope)]
         return None
 
     def _plan_step(self, step: _Instance) -> Json:
         if step.scope is not None:
-            with suppress(
-                InvalidInput
-            ):  # the step would fail, or reads the id of a child that is yet to be made
-                return self._plan_list(step) if step.node.for_each else self._plan_instance(step)
+            # The step would fail, or it reads the id of a child that is yet to be made.
+            with suppress(InvalidInput):
+                return self._plan_list(step) if step.node.is_list else self._plan_instance(step)
         self._preview.unknown.append(step.name)
         self._may_be_claimed.update(entry.id for entry in entries_in([step.place]))
         return None
@@ -163,18 +165,18 @@ class _Planner:
         wanted = matching.wanted_by(node, arguments)
         entries = [entry for entry in step.place.entries if entry.is_effect or not step.asks_again]
         is_idempotent = self._setting.is_idempotent(node)
-        verdict = matching.judge(entries, wanted, is_idempotent=is_idempotent, is_item=step.is_item)
-        if verdict.entry and verdict.action == "inherit":
-            return self._inherit(step, verdict.entry)
-        if verdict.entry and verdict.action in ("hold", "ask"):
-            reason = "changed" if verdict.action == "hold" else "outcome_unknown"
-            preview.held.append(Held(step.name, reason, verdict.cause, [verdict.entry]))
-            (self._may_be_claimed if verdict.cause else self._claimed).add(verdict.entry.id)
+        judgement = matching.judge(entries, wanted, is_idempotent=is_idempotent, is_item=step.is_item)
+        if judgement.entry and judgement.action == "inherit":
+            return self._inherit(step, judgement.entry)
+        if judgement.entry and judgement.action in ("hold", "ask"):
+            reason = "changed" if judgement.action == "hold" else "outcome_unknown"
+            preview.held.append(Held(step.name, reason, judgement.cause, [judgement.entry]))
+            (self._may_be_claimed if judgement.cause else self._claimed).add(judgement.entry.id)
             return None
-        if verdict.entry and verdict.action == "resume":
-            self._claimed.add(verdict.entry.id)
-        if verdict.action == "new" and matching.has_effects(node):
-            self._new.append(holds.check_for("", step.name, wanted, verdict, is_idempotent=is_idempotent))
+        if judgement.entry and judgement.action == "resume":
+            self._claimed.add(judgement.entry.id)
+        if judgement.action == "new" and matching.has_effects(node):
+            self._new.append(holds.check_for("", step.name, wanted, judgement, is_idempotent=is_idempotent))
             return None
         preview.runs.append(step.name)
         return self._plan_children(step, arguments) if node.calls else _computed(node, arguments)
@@ -185,7 +187,7 @@ class _Planner:
         for number in range(min(node.config.get("max_iterations", 1), len(rounds) + 1)):
             prefix = f"{step.name}#{number}:" if is_loop else f"{step.name}:"
             child = rounds[number] if number < len(rounds) else Inheritance()
-            if child.output and child.match == matching.round_match(node.child["seal"], value_hash(value)):
+            if child.output and child.match == matching.round_match(program.seal, value_hash(value)):
                 self._preview.inherited += [prefix[:-1]] if is_loop else []
                 self._claim(list(child.steps.values()))
                 output = [self._values.get(child.output)]
@@ -214,7 +216,7 @@ class _Planner:
         self._preview.inherited.append(step.name)
         self._claimed.add(entry.id)
         self._claim(step.place.below(entry))
-        read: Json = {"port": result.port, **({"error": result.error} if result.error else {})}
+        read: Json = {"port": result.port, **({"error": result.error.as_value()} if result.error else {})}
         return read | {"output": self._values.get(result.output)} if result.output else read
 
     def _claim(self, places: list[Place]) -> None:
@@ -233,8 +235,8 @@ class _Planner:
             for handler, effects in unclaimed.items()
         }
         for check in self._new:
-            name, handler = check["step"], check["handler"]
-            alike = index.alike.get((handler, check["likeness"]), []) if unclaimed.get(handler) else []
+            name, handler = check.step, check.handler
+            alike = index.alike.get((handler, check.likeness), []) if unclaimed.get(handler) else []
             alike = [
                 entry
                 for entry in alike
@@ -242,9 +244,9 @@ class _Planner:
             ]
             if any(entry.id not in self._may_be_claimed or entry.id in self.orphans for entry in alike):
                 preview.held.append(Held(name, "changed", "same_input", alike))
-            elif check["is_consequential"] and (
+            elif check.is_consequential and (
                 held_by := holds.first_few(
-                    entry for entry in orphans.get(handler, ()) if entry.order > check["since"]
+                    entry for entry in orphans.get(handler, ()) if entry.order > check.since
                 )
             ):
                 preview.held.append(Held(name, "changed", "orphan", held_by))

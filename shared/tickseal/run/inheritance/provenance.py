@@ -83,22 +83,22 @@ class Provenance:
             self._unsettle(entry)
             for call in (each for home in self._entries[entry.id][1] for each in home.place.entries):
                 if call.compensation and entry.id in call.compensation.covers:
-                    call.compensation.input = None  # it would undo what is now another step's
+                    call.compensation.input = None  # it would compensate what is now another step's
         place = self.place_of(entry)
         place.entries = [each for each in place.entries if each is not entry]
 
     def compensate(self, entry_ids: Iterable[str]) -> None:
-        """These entries have been undone, with the work of any child that they called."""
-        undone = [entry for entry_id in entry_ids if (entry := self.entry(entry_id))]
-        covered = [each for entry in undone if entry.compensation for each in entry.compensation.covers]
-        undone += filter(None, map(self.entry, covered))
-        for entry in undone:
+        """These entries have been compensated, with the work of any child that they called."""
+        compensated = [entry for entry_id in entry_ids if (entry := self.entry(entry_id))]
+        covered = [each for entry in compensated if entry.compensation for each in entry.compensation.covers]
+        compensated += filter(None, map(self.entry, covered))
+        for entry in compensated:
             for order, part in self._parts[entry.id]:
                 for later in filter(None, map(self.entry, order.after(part))):
                     self._make_stale(later)
-        for entry in undone:
+        for entry in compensated:
             self._unsettle(entry)
-        for entry in undone:
+        for entry in compensated:
             if entry.is_effect or entry.compensation:
                 entry.is_compensated, entry.compensation, entry.order = True, None, self.next_order()
             if not (entry.uses == START and entry.effect):  # that run still exists

@@ -9,32 +9,30 @@ with a result that is inherited whole, such as that of a call.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
+from msgspec import Raw, Struct, field
 
-from tickseal.base.values import Json, encoded
-from tickseal.run.refs import Ref, Values
-
-T = TypeVar("T")
+from tickseal.run.encoding import decode
+from tickseal.run.fields import Error, Identity, Pin, Signal
+from tickseal.run.paths import StepPath
+from tickseal.run.refs import Ref
+from tickseal.run.values import Values
 
 START = "core.start@1"
-LARGE_BYTES_MIN = 128 * 1024
-LARGE_CACHED = 3
 
 
-@dataclass
-class Result:
+class _Part(Struct, omit_defaults=True):
+    """A part of the record. `derive` changes these as it builds them, and nothing may after that."""
+
+
+class Result(_Part):
     port: str
     output: Ref | None = None
-    error: dict[str, str] | None = None
+    error: Error | None = None
 
 
-@dataclass
-class Effect:
-    config: Json
+class Effect(_Part):
+    config: Raw
     input: Ref
     likeness: str  # equal for two calls of one handler that ask for the same thing
     is_consequential: bool = False
@@ -42,24 +40,22 @@ class Effect:
     in_doubt: bool = False
 
 
-@dataclass
-class Compensation:
-    """How the version that did the work would undo it."""
+class Compensation(_Part):
+    """How the version that did the work would compensate it."""
 
-    pin: tuple[str, int, str]  # workflow, version, seal
+    pin: Pin
     step: str
     input: Ref | None = None  # None if it cannot be worked out, as when the step gave no output
-    message: Json = None  # for its approvers
-    covers: list[str] = field(default_factory=list)  # a call's: the entries of its children, by id
+    message: str | None = None  # for its approvers
+    covers: list[str] = []  # a call's: the entries of its children, by id
 
 
-@dataclass
-class Entry:
+class Entry(_Part):
     """What one step did in one run."""
 
     id: str
     run: str
-    step: str
+    step: StepPath
     uses: str
     matches: list[str]  # digests of contract, config and input: its own, and those that it was kept for
     order: int  # rises with the time at which the step ended or, if it was, was compensated
@@ -69,7 +65,7 @@ class Entry:
     compensation: Compensation | None = None
     expires_at: int | None = None  # of a wait that was cut short
     timeout_ms: int | None = None  # of that wait
-    signal_id: str | None = None  # of the signal that it took
+    signal_key: str | None = None  # of the signal that it took
     rounds: int = 0  # how many children a call or a loop came to
     is_list: bool = False  # it is of a whole `for_each` step
     is_stale: bool = False  # it came after work that has been compensated since
@@ -95,13 +91,12 @@ class Entry:
         return self.effect is not None or self.compensation is not None
 
 
-@dataclass
-class Place:
+class Place(_Part):
     """All that has happened at one step or item."""
 
-    entries: list[Entry] = field(default_factory=list)
-    items: list["Item"] = field(default_factory=list)
-    rounds: list["Inheritance"] = field(default_factory=list)  # a call has one
+    entries: list[Entry] = []
+    items: list["Item"] = []
+    rounds: list["Inheritance"] = []  # a call has one
     is_reached: bool = False  # by the latest run
     current: str | None = None  # the entry of the last run that reached it
 
@@ -121,27 +116,25 @@ class Place:
         return [place for child in self.rounds[: entry.rounds] for place in child.steps.values()]
 
 
-@dataclass
-class Item:
+class Item(_Part):
     value: Ref
     index: int
     key: str | None = None
     place: Place = field(default_factory=Place)
 
 
-@dataclass
-class Inheritance:
+class Inheritance(_Part):
     run: str = ""  # the latest
-    identity: Json = None  # what expressions see as `run`
+    identity: Identity | None = None  # what expressions see as `run`
     input_hash: str = ""
-    steps: dict[str, Place] = field(default_factory=dict)
-    settled: dict[str, str] = field(default_factory=dict)  # steps with nothing left to do, and their wiring
-    signal_ids: list[str] = field(default_factory=list)
-    unread: list[dict[str, Any]] = field(default_factory=list)  # signals: name, payload and any id
+    steps: dict[str, Place] = {}
+    settled: dict[str, str] = {}  # steps with nothing left to do, and their wiring
+    signal_keys: list[str] = []
+    unread: list[Signal] = []
     # Of a child.
     match: str = ""  # a digest of its seal and the input that it was sent
     output: Ref | None = None  # if it completed, and all of its work still stands
-    is_closed: bool = False  # its parent went on, so only the call's own `compensate` undoes it
+    is_closed: bool = False  # its parent went on, so only the call's own `compensate` is for its work
 
 
 def handler_of(uses: str) -> str:
@@ -194,32 +187,9 @@ class Index:
                         self.consequential.add(entry.handler)
 
 
-# A long loop loads its run once for each round, and must not parse a large record each time.
-_large: dict[str, Index] = {}  # by blob
-
-
 def index_of(values: Values, ref: Ref) -> Index:
-    index: Index | None = values.derived.get(ref["hash"])
-    if index is None:
-        index = _large.pop(ref.get("blob", ""), None) or Index(loaded(Inheritance, values.get(ref)))
-        values.derived[ref["hash"]] = index
-        if ref.get("bytes", 0) >= LARGE_BYTES_MIN:
-            _large[ref["blob"]] = index  # last, as the most recently used
-            for oldest in list(_large)[:-LARGE_CACHED]:
-                _large.pop(oldest, None)
-    return index
+    return values.derived(ref, _indexed)
 
 
-def stored(values: Values, part: Inheritance | Entry) -> Ref:
-    return values.put_encoded(encoded(_adapters()[type(part)].dump_python(part, exclude_defaults=True)))
-
-
-def loaded(kind: type[T], value: Json) -> T:
-    part: T = _adapters()[kind].validate_python(value)
-    return part
-
-
-@cache
-def _adapters() -> dict[type, TypeAdapter[Any]]:
-    """Built on first use, as most processes never see a redrive."""
-    return {kind: TypeAdapter(kind) for kind in (Inheritance, Entry)}
+def _indexed(data: bytes) -> Index:
+    return Index(decode(data, Inheritance))

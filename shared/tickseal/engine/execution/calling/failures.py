@@ -8,10 +8,11 @@ from pydantic import ValidationError
 
 from tickseal.catalog.context import Permanent, RetryAfter
 from tickseal.errors import InvalidInput
+from tickseal.run.tables import Outcome
 
 
 class Failure(NamedTuple):
-    outcome: str  # a state of the attempt table
+    outcome: Outcome  # a state of the attempt table
     kind: str
     message: str
     after_s: float = 0

@@ -1,0 +1,226 @@
+"""One HTTP request, with a deadline and a limit on its reply, and with no proxy, redirect or retry.
+
+Connecting is kept apart from sending, because only a failure to connect proves that nothing was sent.
+A path or a header can be a credential, so neither reaches an error or a log. That is why this is built on
+`http.client`, and not on urllib3, which logs the URLs that it requests.
+"""
+
+import gzip
+import select
+import socket
+import ssl
+import threading
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from email.message import Message
+from functools import cache
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from io import BytesIO
+from typing import NamedTuple
+
+from tickseal.net.urls import Url
+
+CONNECT_S_MAX = 10
+IDLE_SOCKETS_MAX = 8  # for each host
+
+_HEADERS = {"user-agent": "tickseal", "accept-encoding": "gzip"}
+
+
+class Failed(Exception):
+    def __init__(self, message: str, cause: str) -> None:
+        super().__init__(message)
+        self.cause = cause  # a few words, for a caller that writes its own message
+
+
+class NotSent(Failed):
+    """No byte of the request left this machine."""
+
+
+class NoSuchHost(NotSent):
+    pass
+
+
+class NotPublic(NotSent):
+    """The host has an address that `may_reach` refused."""
+
+
+class NotTrusted(NotSent):
+    """The host's certificate does not verify."""
+
+
+class NoAnswer(Failed):
+    """The request may have taken effect."""
+
+
+class Unreadable(NoAnswer):
+    """The reply is too large or strangely encoded, and would be so again."""
+
+
+class Limits(NamedTuple):
+    total_s: float
+    reply_bytes: int
+    silence_s: float | None = None  # how long the server may send nothing, if that is less than the total
+
+
+class Sockets:
+    """Keeps connections open between requests. Threads may share one."""
+
+    def __init__(self) -> None:
+        self._idle: dict[tuple[str, str], list[socket.socket]] = defaultdict(list)
+
+    def take(self, url: Url) -> socket.socket | None:
+        with suppress(IndexError):
+            while stream := self._idle[url.scheme, url.authority].pop():
+                waiting = select.poll()
+                waiting.register(stream, select.POLLIN)
+                if not waiting.poll(0):  # an idle one is readable only if the server has closed it
+                    return stream
+                stream.close()
+        return None
+
+    def keep(self, url: Url, stream: socket.socket) -> None:
+        idle = self._idle[url.scheme, url.authority]
+        if len(idle) < IDLE_SOCKETS_MAX:
+            idle.append(stream)
+        else:
+            stream.close()
+
+    def close(self) -> None:
+        while self._idle:
+            for stream in self._idle.popitem()[1]:
+                stream.close()
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Message
+    data: bytes
+
+    @property
+    def claims_text(self) -> bool:
+        kind = self.headers.get_content_type()
+        return kind.startswith("text/") or kind.endswith(("json", "xml", "yaml", "javascript"))
+
+    @property
+    def text(self) -> str | None:
+        """The body in the charset that it claims, or None if it is not valid text in that."""
+        # Some servers add a charset to every type, and Latin-1 would turn any file into nonsense.
+        charset = self.headers.get_content_charset("utf-8") if self.claims_text else "utf-8"
+        try:
+            text = self.data.decode(charset)
+            text.encode()  # some codecs yield lone surrogates, which no store can hold
+        except (LookupError, ValueError):
+            return None
+        return text.removeprefix("\ufeff") if self.claims_text else text
+
+
+def exchange(
+    method: str,
+    url: Url,
+    headers: Mapping[str, str],
+    body: bytes | None,
+    limits: Limits,
+    *,
+    may_reach: Callable[[str], bool] | None = None,
+    sockets: Sockets | None = None,
+) -> Reply:
+    """Send the request and read its whole reply. With no `sockets`, it has a connection to itself."""
+    ends_at = time.monotonic() + limits.total_s
+    stream = (sockets and sockets.take(url)) or _open(url, may_reach, min(CONNECT_S_MAX, limits.total_s / 2))
+    stream.settimeout(limits.silence_s)
+    # A socket's own timeout starts again with each byte, so it alone would let a server drip for ever.
+    watchdog = threading.Timer(ends_at - time.monotonic(), _cut, [stream])
+    own = {name.lower(): value for name, value in headers.items()}
+    own = {**_HEADERS, **({} if sockets else {"connection": "close"}), **own, "host": url.authority}
+    with closing(HTTPConnection(url.authority)) as connection:
+        connection.sock = stream
+        watchdog.start()
+        try:
+            with suppress(
+                BrokenPipeError, ConnectionResetError
+            ):  # a server may refuse before it has read all
+                connection.request(method, url.target, body, own)
+            with connection.getresponse() as response:
+                reply = Reply(response.status, response.headers, _content(response, limits.reply_bytes))
+        except (OSError, HTTPException, ValueError) as fault:
+            if time.monotonic() < ends_at:
+                cause = getattr(fault, "strerror", None) or type(fault).__name__
+                raise NoAnswer(
+                    f"{url.authority} gave no whole answer: {type(fault).__name__}.", cause
+                ) from None
+        finally:
+            watchdog.cancel()
+        if time.monotonic() >= ends_at:  # a reply with no stated length looks whole when it is cut
+            raise NoAnswer(
+                f"{url.authority} gave no whole answer within {limits.total_s:g} s.", "TimeoutError"
+            )
+        if sockets and connection.sock:
+            sockets.keep(url, stream)
+            connection.sock = None
+    return reply
+
+
+def _open(url: Url, may_reach: Callable[[str], bool] | None, timeout_s: float) -> socket.socket:
+    """Connect. The name is resolved once, so that the address that is checked is the one that is reached."""
+    host = url.host.strip("[]")
+    try:
+        found = socket.getaddrinfo(host, url.port, type=socket.SOCK_STREAM)
+    except OSError as fault:
+        kind = NoSuchHost if fault.errno in (socket.EAI_NONAME, socket.EAI_NODATA) else NotSent
+        raise kind(f"Cannot find {host}: {fault.strerror}.", str(fault.strerror)) from None
+    addresses = list(dict.fromkeys(str(each[4][0]) for each in found))
+    if may_reach and not all(map(may_reach, addresses)):
+        raise NotPublic(f"{url.authority} is not a public address.", "it is not a public address")
+    last = OSError()
+    for address in addresses:
+        try:
+            stream = socket.create_connection((address, url.port), timeout_s / min(len(addresses), 4))
+            stream.setsockopt(
+                socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
+            )  # or a body waits for its headers' ACK
+            return _tls().wrap_socket(stream, server_hostname=host) if url.scheme == "https" else stream
+        except ssl.SSLCertVerificationError as fault:
+            why = fault.verify_message
+            raise NotTrusted(f"The certificate of {host} is not trusted: {why}.", why) from None
+        except OSError as fault:
+            last = fault
+    raise NotSent(f"Cannot connect to {url.authority}: {last}.", last.strerror or type(last).__name__)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+def _cut(stream: socket.socket) -> None:
+    with suppress(OSError):
+        socket.socket.shutdown(stream, socket.SHUT_RDWR)  # beneath TLS, whose state the reader is using
+
+
+def _content(response: HTTPResponse, bytes_max: int) -> bytes:
+    data = _read(response, bytes_max)
+    if response.length:  # less came than it announced
+        raise ConnectionResetError
+    encoding = response.headers.get("content-encoding", "").strip().lower()
+    if not data or encoding in ("", "identity"):
+        return data
+    try:
+        return _read(gzip.GzipFile(fileobj=BytesIO(data)), bytes_max)
+    except (OSError, EOFError, zlib.error):
+        raise Unreadable(
+            "The reply is compressed, but not with valid gzip.", "its reply is malformed"
+        ) from None
+
+
+def _read(source: HTTPResponse | gzip.GzipFile, bytes_max: int) -> bytes:
+    """Read to the end, in pieces, as asking for the limit at once would set aside that much memory."""
+    data = bytearray()
+    while piece := source.read(2**20):
+        data += piece
+        if len(data) > bytes_max:
+            message = f"The reply is over the limit of {bytes_max / 2**20:g} MiB. Ask for less."
+            raise Unreadable(message, "its reply is too large")
+    return bytes(data)
