@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import tickseal
+from support.world import eventually
 from tickseal.api.routes import ROUTES
 
 READS = [
@@ -105,13 +106,12 @@ def test_no_command_that_works_on_a_stack_advises_a_tick_in_its_own_words():
     assert advising == {"ticks.py", "agents.py"}  # the first is refused on a stack, and the second asks first
 
 
-def test_a_stack_moves_a_pending_or_sleeping_run_on_by_itself(cli, api):
+def test_a_stack_moves_a_sleeping_run_on_by_itself(cli, api):
     cli.write({"name": "flow", "steps": {"a": {"uses": "core.sleep@1", "with": {"for": "1h"}}}})
     cli(f"publish flow.yaml --api {api}")
     cli(f"start flow --id r --api {api}")
-    assert cli(f"status r --api {api}").out.endswith("No tick has reached it yet. The stack moves it on.\n")
-    cli("tick")
-    assert re.search(r"waits until \S+ The stack moves it on.\n$", cli(f"status r --api {api}").out)
+    eventually(lambda: "waits until" in cli(f"status r --api {api}").out)
+    assert cli(f"status r --api {api}").out.endswith("Z. The stack moves it on.\n")
 
 
 def test_check_deploy_judges_the_settings_that_are_about_to_be_deployed(cli, api):
