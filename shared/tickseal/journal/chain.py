@@ -53,7 +53,7 @@ class Chain:
     def next_link(self, events: list[Event], at: int, signer: Signer) -> Link:
         """Sign these events as the next record. Nothing is stored yet."""
         body = Body(at, LOG_FORMAT, *self.key, self.next_seq, self.tip, os.urandom(8).hex(), signer.name)
-        events_data = encoded_events(events)
+        events_data = encoded_events(events, is_from_caller=body.role != "engine")
         stored = self.values.put_own(events_data) if len(events_data) > EVENTS_INLINE_BYTES_MAX else None
         if isinstance(stored, Blob):
             body.events_blob = stored
@@ -83,19 +83,21 @@ class Chain:
         earlier ones. To have every signature checked, pass one record at a time.
         """
         bodies: list[Body] = []
+        hashes: list[str] = []
         links: list[Link] = []
         seq, tip = (records[0].seq, None) if resuming else (self.next_seq, self.tip)
         try:
             for record in records:
                 bodies.append(self._body_in_place(record, seq, tip))
                 seq, tip = seq + 1, hash_of(record)
+                hashes.append(tip)
             vouching = next((body for body in reversed(bodies) if body.role == "engine"), None)
             for record, body in zip(records, bodies, strict=True):
                 seq = record.seq
                 if body is vouching or body.role != "engine":
                     self._keys.verify(body.signer, body.role, record.body, record.signature)
-            for record, body in zip(records, bodies, strict=True):
-                seq, link = record.seq, opened(record, body, self.values.blob_named)
+            for record, record_hash, body in zip(records, hashes, bodies, strict=True):
+                seq, link = record.seq, opened(record, record_hash, body, self.values.blob_named)
                 if links or not resuming:
                     self._fold(link)
                 elif not self._restore(link):

@@ -91,15 +91,17 @@ def body_of(record: Record) -> Body:
     return body
 
 
-def opened(record: Record, body: Body, fetch: Callable[[str], bytes]) -> Link:
+def opened(record: Record, record_hash: str, body: Body, fetch: Callable[[str], bytes]) -> Link:
     """The record with its events. `fetch` reads a blob. Raises ValueError if they are malformed."""
     data = fetch(body.events_blob.name) if body.events_blob else bytes(body.events)
     events = decode(format_1.upgraded_events(data) if body.format == 1 else data, _EVENTS)
-    return Link(record, hash_of(record), body, events, data)
+    return Link(record, record_hash, body, events, data)
 
 
-def encoded_events(events: Sequence[Event]) -> bytes:
-    """They are read back once, as a record that cannot be read would stop its run for good."""
+def encoded_events(events: Sequence[Event], *, is_from_caller: bool) -> bytes:
+    """Events with a caller's arguments are read back once, as an unreadable record would stop its run."""
+    if not is_from_caller:
+        return encode(events)
     try:
         data = encode(events)
         decode(data, _EVENTS)

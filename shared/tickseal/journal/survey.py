@@ -10,7 +10,7 @@ from functools import partial
 
 from tickseal.errors import Corrupt
 from tickseal.journal.blobs import read_blob
-from tickseal.journal.records import Body, body_of, opened
+from tickseal.journal.records import Body, body_of, hash_of, opened
 from tickseal.run.events import Event
 from tickseal.run.fields import Role
 from tickseal.store.port import HeadFilter, Record, Store, T
@@ -42,7 +42,9 @@ class Survey:
     def gateway_events(self) -> Iterator[Event]:
         for record, body in self._records_by("gateway"):
             with suppress(*_MALFORMED):
-                yield from opened(record, body, partial(read_blob, self._store, body.tenant)).events
+                yield from opened(
+                    record, hash_of(record), body, partial(read_blob, self._store, body.tenant)
+                ).events
 
     def _records_by(self, role: Role) -> Iterator[tuple[Record, Body]]:
         """This reads every log, so callers first rule out what they can."""

@@ -80,7 +80,12 @@ class Replay:
         return chain.from_iterable(self._store.read(self._key, first))
 
     def _opened(self, record: Record) -> Link:
-        return opened(record, body_of(record), partial(read_blob, self._store, self._key.tenant))
+        return opened(
+            record,
+            self._hashes[record.seq],
+            body_of(record),
+            partial(read_blob, self._store, self._key.tenant),
+        )
 
 
 class Replays:

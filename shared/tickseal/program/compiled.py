@@ -123,9 +123,9 @@ class Node:
     def approval_message(self) -> Template:
         return compile_template(self.approval and self.approval.message)
 
-    @cached_property
+    @property
     def config_data(self) -> bytes:
-        return encoded(self.config)
+        return b"{}" if self.config == {} else encoded(self.config)
 
     def route_for(self, failure_port: str) -> str | None:
         """The port whose edges a failure takes, or None if the program declares no way on."""

@@ -5,24 +5,19 @@ spells some floats differently (`1e16` for `1e+16`), which would move the hashes
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import msgspec
 
 from tickseal.run import paths
+from tickseal.run.paths import StepPath
 
 T = TypeVar("T")
 
 
-def _as_plain_text(text: object) -> str:
-    """msgspec asks for this with any subclass of `str`, such as a step's path."""
-    if not isinstance(text, str):
-        raise TypeError(f"A {type(text).__name__} cannot be stored")
-    return str.__str__(text)
-
-
-encode = msgspec.json.Encoder(enc_hook=_as_plain_text).encode
+# msgspec asks the hook what to store for a subclass of `str`, such as a step's path.
+encode = msgspec.json.Encoder(enc_hook=str.__str__).encode
 
 
 def by_position() -> Callable[[str], str]:
@@ -42,4 +37,9 @@ def decode(data: bytes | msgspec.Raw, kind: type[T]) -> T:
 
 @cache
 def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(kind, dec_hook=lambda _, text: paths.parse(text))
+    return msgspec.json.Decoder(kind, dec_hook=_path_from)
+
+
+@lru_cache(4096)
+def _path_from(_kind: type, text: str) -> StepPath:
+    return paths.parse(text)

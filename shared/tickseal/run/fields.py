@@ -28,8 +28,8 @@ SIGNAL: Final = "event"  # the reason of a step that waits for a signal, as logs
 MESSAGE_CHARS_MAX = 2000
 
 
-class Stored(Struct, omit_defaults=True):
-    """Anything that is written to a log. Nothing changes one once it is made."""
+class Stored(Struct, omit_defaults=True, gc=False):
+    """Anything that is written to a log. None refers back to itself, so the garbage collector skips them."""
 
 
 class Error(Stored):

@@ -44,7 +44,6 @@ class StepPath(str):
         return "undo" if self.is_compensation else "do"
 
 
-@lru_cache(4096)
 def parse(text: str) -> StepPath:
     """Raises ValueError for text that is no path."""
     written = _WRITTEN.fullmatch(text)

@@ -5,7 +5,7 @@ from typing import TypeAlias
 from msgspec import Raw, Struct, field
 
 
-class Inline(Struct, tag_field="kind", tag="inline"):
+class Inline(Struct, tag_field="kind", tag="inline", gc=False):
     """A small value, held in the reference itself."""
 
     hash: str
@@ -16,7 +16,7 @@ class Inline(Struct, tag_field="kind", tag="inline"):
         return len(self.data)
 
 
-class Blob(Struct, tag_field="kind", tag="blob", omit_defaults=True):
+class Blob(Struct, tag_field="kind", tag="blob", omit_defaults=True, gc=False):
     """A large value, stored apart from the log."""
 
     hash: str
@@ -30,7 +30,7 @@ class Blob(Struct, tag_field="kind", tag="blob", omit_defaults=True):
         return f"{self.owner}/{self.digest}" if self.owner else self.digest
 
 
-class Joined(Struct, tag_field="kind", tag="joined"):
+class Joined(Struct, tag_field="kind", tag="joined", gc=False):
     """A long list's output. Its items are stored already, so it refers to them and is never written whole."""
 
     hash: str

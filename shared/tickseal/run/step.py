@@ -21,7 +21,7 @@ AT_ONCE = 0  # a `due_at` that is before any time
 Answer: TypeAlias = Signal | Verdict | Resolved | ChildEnded | StartOutcome
 
 
-class Attempts(Struct, omit_defaults=True, rename=by_position()):
+class Attempts(Struct, omit_defaults=True, rename=by_position(), gc=False):
     """The calls of a step's handler."""
 
     state: AttemptStateName = "none"  # of the latest
@@ -35,13 +35,13 @@ class Attempts(Struct, omit_defaults=True, rename=by_position()):
     is_polling: bool = False  # the handler has begun a job, and has not yet said how that ended
 
 
-class Vote(Struct, array_like=True):
+class Vote(Struct, array_like=True, gc=False):
     approver: str
     verdict: Verdict
     comment: str
 
 
-class Request(Struct, array_like=True):
+class Request(Struct, array_like=True, gc=False):
     """An approval request, with its votes."""
 
     id: str
@@ -54,7 +54,7 @@ class Request(Struct, array_like=True):
     shown: Ref | None = None  # the chat message, once it is posted
 
 
-class Items(Struct, array_like=True):
+class Items(Struct, array_like=True, gc=False):
     """How far a `for_each` step has come."""
 
     pages: list[Ref]
@@ -67,7 +67,7 @@ class Items(Struct, array_like=True):
     stopped_by: Finished | None = None  # the first item that failed or was cancelled
 
 
-class Call(Struct, omit_defaults=True, rename=by_position()):
+class Call(Struct, omit_defaults=True, rename=by_position(), gc=False):
     """The run that a `core.call`, `core.loop` or `core.start` step waits for."""
 
     child: str | None = None
@@ -81,7 +81,7 @@ class Call(Struct, omit_defaults=True, rename=by_position()):
     unread: Ref | None = None  # the signals that the last round left
 
 
-class Inheriting(Struct, omit_defaults=True, rename=by_position()):
+class Inheriting(Struct, omit_defaults=True, rename=by_position(), gc=False):
     """What a step of a redrive takes from the earlier runs."""
 
     is_checked: bool = False  # it has been compared with the inheritance
@@ -92,7 +92,7 @@ class Inheriting(Struct, omit_defaults=True, rename=by_position()):
     entry: str | None = None  # the entry with that result
 
 
-class Compensating(Struct, array_like=True):
+class Compensating(Struct, array_like=True, gc=False):
     """What a compensation is for."""
 
     step: StepPath | None  # None for inherited work that no step of this run has claimed
@@ -103,7 +103,7 @@ class Compensating(Struct, array_like=True):
     message: str | None = None
 
 
-class Step(Struct, omit_defaults=True, rename=by_position()):
+class Step(Struct, omit_defaults=True, rename=by_position(), gc=False):
     """One instance of a step of the program. Change one only through `RunState.edit`."""
 
     path: StepPath

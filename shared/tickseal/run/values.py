@@ -20,6 +20,8 @@ COPIED_BYTES_MAX = 8 * 2**20  # a list whose items have more than this in blobs 
 CACHE_BYTES_MAX = 32 * 2**20
 CACHED_BYTES_MIN = 256  # a smaller value is parsed about as fast as it is looked up
 
+_decode = json.JSONDecoder().raw_decode  # stored JSON has no space around it to skip
+
 
 class Values:
     """A blob never changes, so code that reads one through `fetch` is still pure."""
@@ -43,10 +45,10 @@ class Values:
 
     def put(self, value: Json, what: str) -> Inline | Blob:
         """Raises InvalidInput, which names the value as `what`, if it is not JSON or is too large."""
-        return self.put_encoded(checked(value, what))
+        return self.put_encoded(checked(value, what), value_hash(value))
 
     def put_encoded(self, data: bytes, known_hash: str | None = None) -> Inline | Blob:
-        data_hash = known_hash or value_hash(json.loads(data.decode()))
+        data_hash = known_hash or value_hash(_parsed(data))
         if len(data) <= INLINE_BYTES_MAX:
             return Inline(data_hash, Raw(data))
         blob = Blob(data_hash, digest(data), len(data), self._owner)
@@ -71,7 +73,7 @@ class Values:
         hasher = hashlib.sha256()
         for number, part in enumerate(parts):
             hasher.update(b"," if number else b"[")
-            hasher.update(canonical(json.loads(self._data_of_part(part).decode())))
+            hasher.update(canonical(_parsed(self._data_of_part(part))))
         hasher.update(b"]")
         return Joined(f"sha256:{hasher.hexdigest()}", size_of_list(parts), self.put_declared(parts))
 
@@ -87,14 +89,16 @@ class Values:
         """The value. Other callers may be given the same object, so do not change it."""
         if ref is None:
             return None
+        if isinstance(ref, Inline) and len(ref.data) < CACHED_BYTES_MIN:
+            return _decode(str(ref.data, "utf-8"))[0]
         if isinstance(ref, Joined):
-            return self._own.get(ref.hash, ref.size_bytes, lambda: [*map(self._get_part, self._parts(ref))])
+            return self._own.get(
+                encode(ref.parts), ref.size_bytes, lambda: [*map(self._get_part, self._parts(ref))]
+            )
         return self.derived(ref, _parsed)
 
     def derived(self, ref: Ref, read: Callable[[bytes], T]) -> T:
         """What `read` makes of the value's JSON. It is cached for each `read`, so pass a named function."""
-        if ref.size_bytes < CACHED_BYTES_MIN:
-            return read(self.data(ref))
         key: Hashable = read, ref.name if isinstance(ref, Blob) else self.data(ref)
 
         def make() -> Any:
@@ -129,4 +133,4 @@ def size_of_list(parts: Sequence[Part]) -> int:
 
 
 def _parsed(data: bytes) -> Json:
-    return json.loads(data.decode())
+    return _decode(data.decode())[0]

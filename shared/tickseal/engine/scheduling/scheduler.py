@@ -87,7 +87,8 @@ class Scheduler:
             if each.held.lacks in ("steps", "processes") or each.held.needs_turn(now)
         ]
         # A run with a result goes first, so it gets its process back and its next lease shares that record.
-        slices.sort(key=lambda each: not each.held.has_results)
+        if len(slices) > 1:
+            slices.sort(key=lambda each: not each.held.has_results)
         is_crowded = len(slices) > 1 or len(self._queue) > 0
         steps_each = min(max(1, steps_left // max(1, len(slices))), SLICE_STEPS)
         processes_each = max(1, free // max(1, len(slices)))
