@@ -119,7 +119,7 @@ MUTATIONS = [
         ),
         ("run/inheritance/holds.py", 'return "same_input", found', "pass"),
         ("run/inheritance/holds.py", " and marks.orphan_count(state, handler)", " and False"),
-        ("run/inheritance/steps.py", "if earlier is None and not watched:", "if True:"),
+        ("run/inheritance/take_up.py", "if earlier is None and not watched:", "if True:"),
         ("run/compensation.py", "inherited.list_work(turn)", "pass"),
     ),
     *promise(

@@ -20,12 +20,15 @@ from tickseal.run.decide import Allowance, decide
 from tickseal.run.encoding import decode, encode
 from tickseal.run.events import RunStarted
 from tickseal.run.fields import error
+from tickseal.run.inheritance import take_up
+from tickseal.run.inheritance.derive import Log, derive, matters
 from tickseal.run.messages import Envelope, Message
 from tickseal.run.paths import parse
 from tickseal.run.refs import Inline
 from tickseal.run.resolutions import Resolution
 from tickseal.run.step import Vote
 from tickseal.run.values import Values
+from tickseal.run.view import View
 
 CHILD = "name: child\nsteps:\n  a: {uses: shop.get_order@1}\n"
 # Hashes, ids and whatever else a reader cannot check by eye.
@@ -41,7 +44,8 @@ HIDDEN = {
     "pin",
     "actor",
 }
-HIDDEN |= {"starters", "identity", "page", "format", "child"}
+HIDDEN |= {"starters", "identity", "page", "format", "child", "inheritance", "entry", "key", "asks_again"}
+HIDDEN |= {"signal_ids", "effect"}
 
 
 class Everything:
@@ -57,26 +61,31 @@ class Everything:
         return "code"
 
 
-def begun(text):
+def begun(text, run_id="r", *, archive=False, **fields):
     """The state of a run of this program after its first event, at time 0."""
     flow = sealed(text, sealed(CHILD))
     program = Program(flow.document, flow.seal)
     empty = Inline("hash", Raw(b"{}"))
-    started = RunStarted(workflow="flow", version=1, seal=flow.seal, input=empty, nonce="n", actor="ada")
-    state = fold.begin("default", "r", started, 0, lambda *_: program)
+    started = RunStarted(
+        workflow="flow", version=1, seal=flow.seal, input=empty, nonce=run_id, actor="ada", **fields
+    )
+    state = fold.begin("default", run_id, started, 0, lambda *_: program, archive=archive)
     state.commit()
     return state
 
 
 class Player:
     def __init__(self, text):
-        self.state, self.read_back = begun(text), begun(text)
-        self.values, self.now, self.heard = Values("r", {}.__getitem__), 0, 0
+        self.text, self.log = text, []
+        self.state, self.read_back = begun(text, archive=True), begun(text)
+        self.values, self.now = Values("r", {}.__getitem__), 0
 
     def play(self, command):
         name, *words = shlex.split(command)
         if name == "after":
             self.now, name, words = self.now + duration_ms(words[0]), "tick", []
+        if name == "redrive":
+            name, words = "inherit", [self.begin_redrive(*words)]
         turn = fold.new_turn(self.state, self.values, self.now)
         try:
             extra = getattr(self, f"do_{name}")(turn, *words) or []
@@ -86,6 +95,7 @@ class Player:
         fold.end_record(self.state)
         self.state.commit()
         self.fold_again(turn.events)
+        self.log += turn.events
         return [*(shown(json.loads(encode(event))) for event in turn.events), *extra] or ["(nothing)"]
 
     def fold_again(self, events):
@@ -130,6 +140,17 @@ class Player:
         child = self.state.steps[step].call.child
         inbox.take(child, [Envelope(int(number), self.now, "run:r", decode(message.encode(), Message))], turn)
 
+    def begin_redrive(self, old, new):
+        """Go on in a redrive, with that edit to the program. Returns what it inherits."""
+        log = Log(View(self.state, self.values), [event for event in self.log if matters(event)])
+        tree = derive([log], None, lambda value: self.values.put(value, "A value"))
+        edited, fields = self.text.replace(old, new), {"redrive_of": "r", "identity": self.state.run.identity}
+        self.state, self.read_back = begun(edited, "r~r1", **fields), begun(edited, "r~r1", **fields)
+        return tree
+
+    def do_inherit(self, turn, tree):
+        take_up.inherit(turn, self.values.put_declared(tree))
+
     def do_snapshot(self, turn):
         fold.take_snapshot(turn)
 
@@ -144,6 +165,8 @@ def shown(event):
     for name, value in event.items():
         if name == "to" and value.startswith("run:"):
             value = "its child"
+        elif name in ("marks", "hold"):
+            value = value["cause"] if name == "hold" else [mark[1] for mark in value]
         elif name == "steps" and isinstance(value, list):
             value = [each["path"] for each in value]
         elif isinstance(value, dict):

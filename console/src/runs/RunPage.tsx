@@ -171,7 +171,7 @@ function Details({ run }: { run: WorkflowRun }) {
         <section aria-label="Not compensated">
           <h3>Not compensated</h3>
           <div className="run-effect">
-            <p className="muted">This work may have happened, and the run could not undo it.</p>
+            <p className="muted">This work may have happened, and the run could not compensate it.</p>
             <p>{run.uncompensated.join(", ")}</p>
           </div>
         </section>

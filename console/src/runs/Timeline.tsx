@@ -46,13 +46,13 @@ function describe({ type, details }: HistoryEntry): [string, string, unknown?] {
     case "step_expanded": return ["ready", `fanned out to ${details.count}`];
     case "step_waiting": return ["waiting", WAITS[String(details.reason)] ?? "waits", failure];
     case "request_signed": return ["waiting", "was sent to its approvers"];
-    case "compensation_begun": return ["compensated", "is being undone"];
+    case "compensation_begun": return ["compensated", "is being compensated"];
     case "resolved": return ["ready", RESOLUTIONS[String(details.action)], by];
     case "redriven": return ["ready", `Redriven as ${details.to}`, by];
     case "dismissed": return ["cancelled", "Dismissed from the dead letters", by];
     case "inherited": return details.fault ? ["failed", "Could not read what the earlier runs did"] : ["ready", "Read what the earlier runs did"];
     case "effect_given": return ["ready", `An earlier effect was set aside for ${details.to}`, by];
-    case "inherited_work_listed": return ["compensated", `Found ${count((details.entries as string[]).length, "inherited step")} to undo`];
+    case "inherited_work_listed": return ["compensated", `Found ${count((details.entries as string[]).length, "inherited step")} to compensate`];
     case "child_ended": return [String(details.state), `heard that its child ${details.state === "cancelled" ? "was " : ""}${details.state}`];
     case "share_returned": return ["waiting", "Asked its parent for more of its limits"];
     case "child_rested": return ["waiting", "was asked by its child for more of the limits"];
@@ -78,7 +78,7 @@ export function Timeline({ id, pollMs, onSelect }: { id: string; pollMs: number;
         {entries.map((entry, index) => {
           const [state, what, remark] = describe(entry);
           const { step, at, type, details } = entry;
-          // The step that an inherited compensation undoes may not be in this run's program.
+          // The step that an inherited compensation is for may not be in this run's program.
           const opens = String((type === "compensation_begun" && details.name) || step);
           return (
             <li key={index}>

@@ -20,7 +20,7 @@ export function Cancel({ id }: { id: string }) {
   return (
     <DialogButton label="Cancel run" title={`Cancel ${id}?`} confirm="Cancel this run" onSubmit={cancel}>
       <p>Nothing more starts. The run is cancelled once the steps in flight have settled.</p>
-      <label className="choice"><input type="checkbox" name="compensate" defaultChecked />Undo finished steps that have a compensation</label>
+      <label className="choice"><input type="checkbox" name="compensate" defaultChecked />Compensate the finished steps</label>
     </DialogButton>
   );
 }

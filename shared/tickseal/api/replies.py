@@ -54,7 +54,7 @@ def result_reply(result: object) -> Response:
 
 
 def error_reply(error: errors.TicksealError) -> Response:
-    status, kind = next(row for family, row in ERRORS.items() if isinstance(error, family))
+    status, kind = next(row for error_class, row in ERRORS.items() if isinstance(error, error_class))
     if isinstance(error, errors.InvalidFile):
         return refusal(status, kind, str(error), problems=[asdict(problem) for problem in error.problems])
     command = command_of(error.message)
@@ -69,8 +69,12 @@ def error_of(body: bytes) -> errors.TicksealError | None:
         return None
     if error.problems:
         return errors.InvalidFile(error.problems)
-    families = {kind: family for family, (_, kind) in ERRORS.items() if family is not errors.InvalidFile}
-    return families.get(error.kind, errors.TicksealError)(with_command(error.message, error.command))
+    classes = {
+        kind: error_class
+        for error_class, (_, kind) in ERRORS.items()
+        if error_class is not errors.InvalidFile
+    }
+    return classes.get(error.kind, errors.TicksealError)(with_command(error.message, error.command))
 
 
 def refusal(status: int, kind: str, message: str, **details: Json) -> Response:

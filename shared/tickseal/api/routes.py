@@ -12,7 +12,7 @@ from tickseal.api.transfers import Transfers, Upload
 
 @dataclass(frozen=True)
 class Api:
-    """Stands where the engine does for the other routes."""
+    """Serves the two routes that are not engine operations: the OpenAPI document, and transfers."""
 
     transfers: Transfers
 

@@ -1,4 +1,4 @@
-"""Bodies too large for the server's carrier, which travel by signed URLs instead."""
+"""Bodies too large to pass through API Gateway and Lambda, which travel by signed URLs instead."""
 
 import os
 import re
@@ -21,7 +21,7 @@ class Shelf(Protocol):
     def upload_url(self, name: str, size_bytes: int) -> str: ...
 
     def read(self, name: str) -> bytes | None:
-        """No more than it takes to show that a body is over its limit."""
+        """The body, or None if there is none. One that is too large is read only far enough to show that."""
 
     def offer(self, name: str, body: bytes, content_type: str) -> str:
         """Store a body, and give a URL that reads it."""

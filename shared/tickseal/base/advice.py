@@ -2,7 +2,7 @@
 
 
 class Advice(str):
-    """It is text, and also knows its command. So a front end can add flags to that, or show it as code.
+    """A message that also knows the command at its end, so that a front end can add flags or style it.
 
     `"..." + advice` keeps the command. An f-string gives only the text.
     """

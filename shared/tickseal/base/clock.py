@@ -37,5 +37,8 @@ class ManualClock:
 
 
 def has_come(at: int, now: int, wait_ms_max: int) -> bool:
-    """Whether a wait until `at` is over. One that has too long to go began under a clock that was ahead."""
+    """Whether a wait until `at`, which was set to last at most `wait_ms_max`, is over.
+
+    If `at` is further off than that, the clock has been put back since, and the wait counts as over.
+    """
     return not now < at <= now + wait_ms_max

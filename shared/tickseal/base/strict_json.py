@@ -7,7 +7,7 @@ from typing import Any
 
 
 class RepeatedKey(ValueError):
-    """Readers differ on which of the two values counts, so neither does."""
+    """A map has the same key twice. Parsers differ on which value counts, so it is refused."""
 
     def __init__(self, key: str) -> None:
         super().__init__(f"the key {key!r} is repeated")
@@ -21,7 +21,7 @@ class TooDeep(ValueError):
 def read(
     text: str | bytes, *, parse_float: Callable[[str], Any] = float, allows_equal_repeats: bool = False
 ) -> Any:
-    """Raises ValueError, which may be one of the two above."""
+    """Parse JSON, and refuse a repeated key. Raises ValueError, which may be `RepeatedKey` or `TooDeep`."""
     as_map = partial(map_of, allows_equal_repeats=True) if allows_equal_repeats else map_of
     try:
         return json.loads(text, object_pairs_hook=as_map, parse_float=parse_float)

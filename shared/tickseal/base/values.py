@@ -165,7 +165,10 @@ def _has_repeats(part: Json) -> bool:
 
 
 def _is_vast(value: Json) -> bool:
-    """Whether it is surely too large, found without writing out each copy of a part that it shares."""
+    """Whether the value is surely over the size limit, found without encoding it.
+
+    A small value can refer to one list or map so many times that its JSON would fill the memory.
+    """
     least_bytes = 0
     level: dict[int, tuple[Json, int]] = {0: ([value], 1)}  # by id(), each container and its copies
     for _ in range(VALUE_DEPTH_MAX + 1):

@@ -83,7 +83,11 @@ def normalised_schema(schema: Json) -> Json:
 
 
 def _names_by_content(definitions: Json) -> dict[str, str]:
-    """Each round sees one reference deeper. When a round tells no more definitions apart, none will."""
+    """Name each definition by a hash of its content, so that no class name reaches a fingerprint.
+
+    Definitions refer to one another, so the names are refined in rounds, each of which sees one reference
+    deeper. It stops when a round tells no more definitions apart.
+    """
     names = dict.fromkeys(definitions, "")
     while True:
         refined = {

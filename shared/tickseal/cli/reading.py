@@ -49,7 +49,7 @@ def json_file(path: str) -> Json:
 
 
 def contents(path: str) -> bytes:
-    """No more than it takes to show that a value is over its limit."""
+    """The bytes of a file or standard input. One that is too large is read only far enough to show that."""
     with opened(path) as file:
         return file.read(2 * VALUE_BYTES_MAX + 1)
 

@@ -100,7 +100,7 @@ def signal(call: Invocation, run: str, name: str, data: str | None, id: str | No
 
 @command()
 @click.argument("run", required=False)
-@click.option("--no-compensate", is_flag=True, help="Keep the finished work, and undo nothing.")
+@click.option("--no-compensate", is_flag=True, help="Keep the finished work, and compensate nothing.")
 @filter_options
 @dry_run_option
 def cancel(

@@ -32,7 +32,7 @@ class Gateway:
         self.channels = Channels(vault, settings, ledger.clock)
         self.requests = Requests(ledger, self._rules, self.channels)
 
-    def decide(
+    def vote_on(
         self,
         journal: Journal,
         names: Sequence[str],
@@ -58,13 +58,17 @@ class Gateway:
         return journal.update("gateway", vote_on_all).outcome
 
     def callback(self, tool: str, headers: Mapping[str, str], body: bytes) -> Reply:
-        """A vote from a button. An authentic one that is refused gets a polite answer and no error."""
+        """Verify a chat tool's callback, and count the vote in it.
+
+        If the callback is authentic and the vote is refused, the reply tells the voter why, and nothing is
+        raised.
+        """
         channel = self.channels.get(tool)
         click = channel.read(headers, body)
         if isinstance(click, Reply):
             return click
         try:
-            step = self._count(tool, click)
+            step = self._vote_by_click(tool, click)
         except (Conflict, Corrupt, Forbidden, InvalidInput, NotFound) as refusal:
             return channel.answer(click, str(refusal), is_counted=False)
         text = (
@@ -74,8 +78,12 @@ class Gateway:
         )
         return channel.answer(click, text, is_counted=True)
 
-    def _count(self, tool: str, click: Click) -> Step:
-        found = self.requests.hints.handle(click.request) if REQUEST_ID.fullmatch(click.request) else None
+    def _vote_by_click(self, tool: str, click: Click) -> Step:
+        found = (
+            self.requests.hints.target_of_button(click.request)
+            if REQUEST_ID.fullmatch(click.request)
+            else None
+        )
         if found is None:
             raise NotFound(
                 advice(
@@ -108,6 +116,7 @@ class Gateway:
         return journal.update("gateway", vote).outcome
 
     def _vote(self, turn: Turn, step: Step, click: Click, shown: object) -> Step:
+        """Check one vote against the policy, and emit it. Returns the step as it then is."""
         run = turn.state.run
         terms = self._rules.terms(run, step)
         approver = self._rules.approver(run, step, click.identity, click.comment)

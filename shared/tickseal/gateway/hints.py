@@ -18,7 +18,7 @@ HANDLE_TENANT, HANDLE_KIND = "_", "handle"
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:@=+~-]{1,256}$")]  # of a tenant or a run
 
 
-class Entry(BaseModel):
+class RequestEntry(BaseModel):
     """An open request and, once it is posted, its chat message."""
 
     run: _Name
@@ -29,7 +29,7 @@ class Entry(BaseModel):
 
 
 class Listing(NamedTuple):
-    entry: Entry | None  # None if it is absent or damaged
+    entry: RequestEntry | None  # None if it is absent or damaged
     revision: int  # 0 if there is none to replace
 
 
@@ -41,10 +41,13 @@ class Hints:
         self._store = store
 
     def asking_runs(self, tenant: str) -> list[str] | None:
-        """The ids of the runs with entries, sorted. None if an entry is damaged, so that any run may ask."""
+        """The sorted ids of the runs that have an open request listed.
+
+        None if an entry is damaged, in which case the caller must look at every live run.
+        """
         try:
             documents = self._store.documents(tenant, REQUEST_KIND)
-            return sorted({Entry.model_validate_json(document.body).run for document in documents})
+            return sorted({RequestEntry.model_validate_json(document.body).run for document in documents})
         except (Corrupt, ValidationError):
             return None
 
@@ -56,11 +59,11 @@ class Hints:
         if document is None:
             return Listing(None, 0)
         try:
-            return Listing(Entry.model_validate_json(document.body), document.revision)
+            return Listing(RequestEntry.model_validate_json(document.body), document.revision)
         except ValidationError:
             return Listing(None, document.revision)
 
-    def put_entry(self, tenant: str, request_id: str, entry: Entry, revision: int) -> bool:
+    def put_entry(self, tenant: str, request_id: str, entry: RequestEntry, revision: int) -> bool:
         body = canonical(entry.model_dump(exclude_defaults=True))
         return self._store.put_document(DocumentKey(tenant, REQUEST_KIND, request_id), body, revision)
 
@@ -71,7 +74,7 @@ class Hints:
         place = DocumentKey(HANDLE_TENANT, HANDLE_KIND, request_id)
         self._store.put_document(place, canonical([*key, step]), 0)
 
-    def handle(self, request_id: str) -> tuple[RunKey, str] | None:
+    def target_of_button(self, request_id: str) -> tuple[RunKey, str] | None:
         """The run and step that a button claims to be for."""
         try:
             document = self._store.document(DocumentKey(HANDLE_TENANT, HANDLE_KIND, request_id))

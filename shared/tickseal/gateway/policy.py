@@ -32,13 +32,17 @@ class Rules:
         self._owner_approves = is_local and not settings.approvals
 
     def terms(self, run: Run, step: Step) -> Terms:
-        """Refuses if the store has had a policy for the request's tier, and this process has none."""
+        """The approvers, quorum, channel and expiry that the policy gives this step's request.
+
+        Raises Forbidden if the store has had a policy for the request's tier, and this process has none.
+        """
         tier = request_of(step).tier
         self._mark.require(tier)
         policy = self._policies.get(tier, Policy())
         narrow = policy.workflows.get(run.started.workflow, Narrowing())
         expiries = [request_of(step).asked_at + each.expiry_ms for each in (policy, narrow) if each.expiry_ms]
-        # A policy that is weaker than the one which signed the request may be another project's.
+        # The quorum never falls below the one that the request was signed with, as a weaker policy may be
+        # that of another project.
         quorum = max(narrow.quorum or policy.quorum or QUORUM_DEFAULT[tier], request_of(step).quorum or 1)
         return Terms(
             approvers=(policy.approvers if narrow.approvers is None else narrow.approvers) or [],
@@ -58,7 +62,10 @@ class Rules:
             )
 
     def approver(self, run: Run, step: Step, identity: str, comment: str) -> str:
-        """The check that every vote passes. An identity is `KIND:ID`, such as `local:ada` or `aws:ARN`."""
+        """Check that this identity may vote on the step, and return the approver's name.
+
+        Every vote passes through here. An identity is `KIND:ID`, such as `local:ada` or `aws:ARN`.
+        """
         if self._owner_approves and identity.startswith("local:"):
             return identity
         terms, tier, person = self.terms(run, step), request_of(step).tier, self._people.get(identity)

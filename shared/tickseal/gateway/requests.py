@@ -8,7 +8,7 @@ from tickseal.errors import Forbidden, Unavailable
 from tickseal.gateway.channel import Notice
 from tickseal.gateway.channels import Channels
 from tickseal.gateway.chat_calls import ChatCalls
-from tickseal.gateway.hints import Entry, Hints, Listing
+from tickseal.gateway.hints import Hints, Listing, RequestEntry
 from tickseal.gateway.policy import Rules, Terms
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.run import approvals
@@ -25,7 +25,8 @@ from tickseal.run.step import Step
 from tickseal.run.turn import Turn
 from tickseal.store.port import RunKey
 
-BATCH_MS_MAX = 4_000  # the tick is waiting
+# Start no more chat calls for one batch of messages after this long, as a tick waits for it.
+BATCH_MS_MAX = 4_000
 
 
 class Requests:
@@ -39,7 +40,8 @@ class Requests:
     def receive(self, key: RunKey, messages: Sequence[ToGateway], *, is_stack: bool = False) -> None:
         """Open and close a run's requests.
 
-        If a chat tool fails, the rest is done and the run sends all again.
+        If posting one fails, the later ones are not posted either. All are still listed and signed, and
+        closing goes ahead. The error is then raised, so that the run sends these messages again.
 
         `is_stack` says that this is a stack's approval function, whose policy is the deployed one even if it
         is empty. In any other process, a missing policy may only mean that its settings were not found.
@@ -102,7 +104,7 @@ class Requests:
             raise refusal
 
     def _list(self, key: RunKey, step: Step) -> Listing:
-        entry = Entry(run=key.run_id, step=step.path)
+        entry = RequestEntry(run=key.run_id, step=step.path)
         if self.hints.put_entry(key.tenant, request_of(step).id, entry, 0):
             return Listing(entry, 1)
         return self.hints.listing(key.tenant, request_of(step).id)
@@ -117,7 +119,7 @@ class Requests:
         self.hints.put_handle(request_id, key, step.path)
         with self._calls.calling(channel):
             reference = self._channels.get(tool).post(target, self._notice(journal, step), shown["text"])
-        entry = Entry(
+        entry = RequestEntry(
             run=key.run_id, step=step.path, channel=channel, reference=reference, text=shown["text"]
         )
         if not self.hints.put_entry(key.tenant, request_id, entry, listing.revision):

@@ -10,7 +10,7 @@ from tickseal.base.values import Json, digest, value_hash
 from tickseal.errors import Corrupt, InvalidInput
 from tickseal.journal import statements
 from tickseal.journal.chain import Chain
-from tickseal.journal.export import Call, Calls, Writer, end_of, needed_at_hand, with_tip
+from tickseal.journal.export import ChildRun, ChildRuns, Writer, end_of, needed_at_hand, with_tip
 from tickseal.journal.journal import Journal, Ledger
 from tickseal.journal.keys import PublicKeys
 from tickseal.journal.records import LOG_FORMAT, Link
@@ -37,7 +37,7 @@ class Verified(NamedTuple):
 
 
 def verify_stored(ledger: Ledger, key: RunKey, keys: PublicKeys) -> Iterator[Verified]:
-    """A stored run is verified as its own export would be, and against its head."""
+    """Verify a stored run and its children as their export would be verified, and against their heads."""
     reader = _Reader(keys)
     for line in Writer(ledger).lines(Journal(ledger, key, whole=True)):
         yield from reader.take(line)
@@ -113,7 +113,7 @@ class _Reader:
 
 
 class _RunReader:
-    """The lines of one run. A child's has its `parent`, and the `call` that the parent logged."""
+    """Verifies the lines of one run. A child's reader also has its `parent`, and the parent's `call`."""
 
     def __init__(
         self,
@@ -122,7 +122,7 @@ class _RunReader:
         key: RunKey,
         header: Json,
         parent: "_RunReader | None" = None,
-        call: Call | None = None,
+        call: ChildRun | None = None,
     ) -> None:
         self._keys, self._programs, self._header = keys, programs, header
         self._parent, self._call = parent, call
@@ -131,8 +131,8 @@ class _RunReader:
         self.next_seq = 0
         self._blobs: dict[str, bytes] = {}  # since the last record
         self._blobs_seen: set[str] = set()
-        self._calls = Calls()
-        self._owed: deque[Call] = deque()  # the children that must come next
+        self._calls = ChildRuns()
+        self._owed: deque[ChildRun] = deque()  # the children that must come next
         self._is_past_records = False
 
     def blob(self, line: Json) -> None:

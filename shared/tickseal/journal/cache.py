@@ -7,7 +7,7 @@ JOURNALS_MAX = 32
 
 
 class JournalCache:
-    """A journal from here may be behind its store, so refresh it.
+    """Keeps a few loaded journals for reuse. Refresh one after `take`, as it may be behind the store.
 
     None may be ahead of the store, so `clear` them all after a commit that may have failed.
     """
@@ -20,7 +20,7 @@ class JournalCache:
         return self._journals.pop(key, None) or Journal(self._ledger, key)
 
     def keep(self, journal: Journal) -> None:
-        """Only a run with an open list is kept. Any other is quick to load, and has few children."""
+        """Keep the journal if its run has an open list. Other runs load quickly, and have few children."""
         if journal.state.run.open_lists:
             self._journals[journal.key] = journal
             for oldest in list(self._journals)[:-JOURNALS_MAX]:

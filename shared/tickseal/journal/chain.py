@@ -44,7 +44,11 @@ class Chain:
 
     @property
     def wants_snapshot(self) -> bool:
-        """Each snapshot waits for as many bytes of log as the last one took, so their total stays linear."""
+        """Whether the log has grown enough since the last snapshot for a new one.
+
+        It must have grown by at least the size of that snapshot, so that all snapshots together stay linear
+        in the size of the log.
+        """
         return self._tail_bytes >= max(TAIL_BYTES_MIN, self._snapshot_bytes)
 
     def begin(self, started: RunStarted, at: int) -> None:

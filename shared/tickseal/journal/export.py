@@ -38,7 +38,7 @@ def export(ledger: Ledger, key: RunKey) -> Iterator[bytes]:
     yield canonical({"end": end}) + b"\n"
 
 
-class Call(NamedTuple):
+class ChildRun(NamedTuple):
     """What a parent's log says of one child."""
 
     child: str
@@ -46,23 +46,23 @@ class Call(NamedTuple):
     ended: ChildEnded | None = None
 
 
-class Calls:
+class ChildRuns:
     """Which children an export holds, and where. Its writer and its reader both go by this."""
 
     def __init__(self) -> None:
-        self._open: dict[str, Call] = {}  # by step
+        self._open: dict[str, ChildRun] = {}  # by step
 
-    def ended_in(self, link: Link) -> list[Call]:
+    def ended_in(self, link: Link) -> list[ChildRun]:
         """Take the next record, and return the children whose ends it holds."""
         ended = []
         for event in link.events:
             if isinstance(event, MessageSent) and isinstance(event.message, CallChild):
-                self._open[event.message.step] = Call(run_named(event.to), event.message)
+                self._open[event.message.step] = ChildRun(run_named(event.to), event.message)
             elif isinstance(event, ChildEnded):
                 ended.append(self._open.pop(event.step)._replace(ended=event))
         return ended
 
-    def running(self, state: RunState) -> list[Call]:
+    def running(self, state: RunState) -> list[ChildRun]:
         """The children that have not ended.
 
         One whose start was refused, or is in the outbox, may not exist.
@@ -81,10 +81,10 @@ class Writer:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._seals: set[str] = set()
-        self.tips = ""  # a digest of the children's
+        self.tips = ""  # a running digest of the last record's hash of each child written so far
 
-    def lines(self, journal: Journal, call: Call | None = None) -> Iterator[Json]:
-        calls = Calls()
+    def lines(self, journal: Journal, call: ChildRun | None = None) -> Iterator[Json]:
+        calls = ChildRuns()
         sent: set[str] = set()
         for link in journal.replay(every_signature=True):
             if link.record.seq == 0:
@@ -98,7 +98,7 @@ class Writer:
             yield from self._children(journal.key, calls.ended_in(link))
         yield from self._children(journal.key, calls.running(journal.state))
 
-    def _children(self, parent: RunKey, calls: list[Call]) -> Iterator[Json]:
+    def _children(self, parent: RunKey, calls: list[ChildRun]) -> Iterator[Json]:
         for call in calls:
             journal = Journal(self._ledger, RunKey(parent.tenant, call.child), whole=True)
             try:
@@ -108,7 +108,7 @@ class Writer:
             self.tips = with_tip(self.tips, journal.chain)
             yield {"child_end": call.child}
 
-    def _header(self, journal: Journal, call: Call | None) -> Json:
+    def _header(self, journal: Journal, call: ChildRun | None) -> Json:
         (tenant, run_id), started = journal.key, journal.state.run.started
         seal = started.seal
         pin = {

@@ -1,8 +1,11 @@
 """One run's log in a store, and the one loop that appends to it.
 
-To **park** a run is to write its head: its state, its tip, and when it is next due. Every append parks in the
-same transaction, so that whatever gives a run work also makes it due, and then asks for a tick at that time.
-The one exception is a tick that holds the run and will come back to it, which saves that write.
+A run's **head** is its row for listing and for finding work: its state, its **tip** (the number and hash of
+its last record), and when it is next due. To **park** a run is to write its head.
+
+Every append parks in the same transaction, so whatever gives a run work also makes it due. It then asks for a
+tick at that time. The one exception is a tick that holds the run and will come back to it, which skips the
+park to save a write.
 """
 
 from collections.abc import Callable, Iterator
@@ -69,7 +72,10 @@ class Appended(NamedTuple, Generic[T]):
 
 class Journal:
     def __init__(self, ledger: Ledger, key: RunKey, *, whole: bool = False) -> None:
-        """Reads nothing yet. A `whole` journal starts from the first record, and keeps every step."""
+        """A journal for this run. Nothing is read until `refresh` or `replay`.
+
+        A `whole` journal starts from the first record and not from a snapshot, and keeps every finished step.
+        """
         self.key = key
         self.head_if_read: Head | None = None  # it may have been read although the log then could not be
         self._ledger = ledger
@@ -132,7 +138,10 @@ class Journal:
             raise
 
     def _new_links(self, every_signature: bool) -> Iterator[Link]:
-        """From the head's snapshot if nothing is read yet and that snapshot is usable."""
+        """Read, verify and fold the records that the chain lacks.
+
+        A journal that has read nothing starts from the head's snapshot, if that is usable.
+        """
         chain, read = self.chain, partial(read_log, self._ledger.store, self._ledger.clock, self.head)
         pages = None
         if not self._whole and chain.next_seq == 0 and self.head.snapshot_seq > 0:
@@ -183,7 +192,7 @@ class Journal:
         raise Unavailable(f"Other writers kept getting to run {self.key.run_id} first. Try again.")
 
     def set_aside(self, cause: str) -> None:
-        """List a run that cannot be read or advanced, and keep it out of the ticks' way for a while."""
+        """Put a run that cannot be read or advanced among the dead letters, and delay its next tick."""
         head, now = self.head, self._ledger.clock.now_ms()
         review = cause[:REVIEW_CHARS_MAX]
         # The fault may lie behind the snapshot, where a tick that resumed from it would never look.
@@ -193,7 +202,7 @@ class Journal:
             self._amend_head(review=review, due_at=now + RECHECK_MS, recheck=True, snapshot_seq=snapshot_seq)
 
     def abandon(self) -> None:
-        """Take a run that cannot be read off the list, and stop looking at it."""
+        """Take a run that cannot be read off the dead letters, and never make it due again."""
         self._amend_head(review=None, due_at=None, recheck=False, live=False)
 
     def _amend_head(self, **changes: Any) -> None:
@@ -202,7 +211,7 @@ class Journal:
             self.head_if_read = replace(self.head, **changes)
 
     def _write(self, turn: Turn, role: Role, outcome: T, parking: Parking | None) -> Appended[T] | None:
-        """None if another writer was first."""
+        """Store the turn's record and its head changes in one write. None if another writer was first."""
         changes: dict[str, Any] = {}
         link = None
         if turn.events:

@@ -54,9 +54,11 @@ class PublicKeys:
 
 
 class Keyring:
-    """A role's key is read, or made, only when it first signs. So each function needs only its own.
+    """The signing keys in a vault, one for each role.
 
-    With a survey of the store, it never takes a lost key for one that is yet to be made.
+    A role's key is read, or made, only when that role first signs, so each Lambda function needs access only
+    to its own. Given a `Survey`, it raises `KeysLost` for a key that the store has had, and does not make a
+    new one in its place.
     """
 
     def __init__(self, vault: Vault, survey: Survey | None = None) -> None:
@@ -66,7 +68,8 @@ class Keyring:
         self._roles_seen: set[str] = set()  # on records and versions whose public keys the vault has
         self._roles_checked: set[Role] = set()  # by `require_key`
         self.public = PublicKeys(self._public_key)
-        self.before_first_use: Callable[[], object] = bool  # of each role's key. It may refuse.
+        # Called before a role's key is first used or made. It may raise to refuse.
+        self.before_first_use: Callable[[], object] = bool
 
     def signer(self, role: Role) -> Signer:
         signer = self._signers.get(role)
@@ -152,7 +155,10 @@ class Keyring:
         return seed
 
     def _has_had_key(self, role: Role) -> bool:
-        """A public key alone does not tell, as it is stored a moment before its private one."""
+        """Whether this role has ever had a private key for this store.
+
+        A public key in the vault does not prove it, as that is stored a moment before its private key.
+        """
         survey = self._survey
         if survey is None:
             return False
@@ -165,7 +171,7 @@ class Keyring:
     def _get(self, name: str) -> str | None:
         try:
             return self._vault.get(name)
-        except Corrupt as fault:  # of the vault, and so no reason to set a run aside
+        except Corrupt as fault:  # the vault is damaged and not a run, so no run should be set aside
             raise KeysLost(str(fault)) from None
 
 

@@ -1,7 +1,8 @@
-"""Reads a run's head and log, and reads again for a moment if either seems to lack what the other shows.
+"""Reads a run's head and log, and retries briefly if one seems to be behind the other.
 
-On DynamoDB, a reader can see one item of a transaction before the other. That looks just like a log that
-was cut off, or a run with no head, but it passes. What still lacks after the store's `settle_ms` is real.
+On DynamoDB, a reader can see one item of a transaction before the other. For a moment, that looks like a log
+that was cut off, or a run with no head. Whatever is still missing after the store's `settle_ms` is really
+missing.
 """
 
 from collections.abc import Iterator

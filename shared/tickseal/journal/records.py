@@ -43,7 +43,7 @@ class Body(Struct, omit_defaults=True):
 
 
 class Link(NamedTuple):
-    """A record, opened."""
+    """A record together with its hash, and its decoded body and events."""
 
     record: Record
     hash: str
@@ -86,7 +86,8 @@ def body_of(record: Record) -> Body:
     body = decode(record.body, Body)
     if body.format > LOG_FORMAT:
         raise Corrupt(f"It has the newer format {body.format}. Upgrade tickseal.")
-    if body.format == 1 and bytes(body.events).startswith(b"{"):  # it had its blob in place of the list
+    # Format 1 put a reference to the blob in `events` itself.
+    if body.format == 1 and bytes(body.events).startswith(b"{"):
         body.events_blob = decode(encoded(format_1.upgraded_reference(json.loads(bytes(body.events)))), Blob)
     return body
 

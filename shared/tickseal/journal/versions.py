@@ -90,7 +90,7 @@ class Versions:
         return map(self._verified, self._store.documents(tenant, KIND, f"{workflow}/", reverse=True))
 
     def latest(self, tenant: str) -> list[Version]:
-        """Of each workflow, by name. A damaged one is logged and left out, so that it hides no other."""
+        """The latest version of each workflow, by name. A damaged one is logged and left out."""
         stored = read_documents(self._store, tenant, KIND, dict[str, Json])
         last = {found.key.name.partition("/")[0]: found for found in stored}
         versions = []

@@ -1,4 +1,8 @@
-"""Asks for a tick at the moment when work falls due. It is only for promptness: `due_at` is the truth."""
+"""Asks for a tick at the moment when work falls due.
+
+A wake-up only makes the work prompt. If one is lost, the run's `due_at` is still in the index, where the
+**watchdog** finds it: that is the tick that a stack runs every 15 minutes.
+"""
 
 import logging
 import math
@@ -22,7 +26,7 @@ class Wake(NamedTuple):
     helpers: int = HELPERS_MAX  # how many further ticks may be called in to share the run
 
 
-WATCHDOG = Wake(None, 0)  # what the 15-minute rule asks for
+WATCHDOG = Wake(None, 0)  # the wake-up that starts the watchdog's tick
 
 # Takes at most WAKES_AT_ONCE, each with its delay in seconds.
 Waker = Callable[[list[tuple[Wake, int]]], None]
@@ -34,7 +38,10 @@ class Wakeups:
         self._paused_until = 0
 
     def send(self, clock: Clock, wakes: Sequence[Wake]) -> None:
-        """Call it once the work is durable. It never raises, and leaves what is far off to the watchdog."""
+        """Send the wake-ups that are due within `HORIZON_MS`, and leave later ones to the watchdog.
+
+        Call it only once the work is durable. It never raises.
+        """
         if self.waker is None:
             return
         near = [wake for wake in wakes if wake.due_at <= clock.now_ms() + HORIZON_MS]

@@ -100,7 +100,7 @@ def _vote(
     if isinstance(requests, str) or not all(isinstance(each, str) for each in requests or ()):
         raise InvalidInput("Give each request's id as text: the `request` that `approvals` lists.")
     journal, names = session.journal(run_id), list(dict.fromkeys(steps))
-    decided = session.gateway.decide(journal, names, verdict, session.actor, comment, requests or ())
+    decided = session.gateway.vote_on(journal, names, verdict, session.actor, comment, requests or ())
     return [_request(journal, step) for step in decided]
 
 

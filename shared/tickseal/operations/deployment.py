@@ -118,7 +118,7 @@ def _set_disabled(session: Session, workflow: str, reason: str | None) -> Switch
 
 
 def _causes(session: Session, nodes: Iterable[Node], offered: Offer) -> list[str]:
-    """Over these steps, their compensations, and the versions that they call or start."""
+    """What would block these steps, their compensations, or the versions that they call or start."""
     within = nodes_within(nodes, partial(_pinned_program, session))
     return sorted({fault for node in within for fault in offered.faults(node)})
 

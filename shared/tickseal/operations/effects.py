@@ -7,7 +7,7 @@ from functools import partial
 
 from tickseal.base.advice import advice
 from tickseal.base.values import copied, encoded
-from tickseal.engine.lifecycle.lineage import record_of
+from tickseal.engine.lifecycle.lineage import inheritance_of
 from tickseal.engine.lifecycle.redrive import Redrive
 from tickseal.errors import Conflict, Corrupt, InvalidInput, NotFound
 from tickseal.journal.journal import Journal, Ledger
@@ -17,8 +17,8 @@ from tickseal.program.inputs import accepted
 from tickseal.run import fold, resolutions
 from tickseal.run.fields import Hold, HoldCause
 from tickseal.run.inheritance import holds, marks
-from tickseal.run.inheritance.preview import Setting, preview
-from tickseal.run.inheritance.record import Entry, handler_of
+from tickseal.run.inheritance.preview import PlanContext, preview
+from tickseal.run.inheritance.tree import Entry, handler_of
 from tickseal.run.resolutions import Resolution
 from tickseal.run.step import Step
 from tickseal.run.values import Values
@@ -66,7 +66,7 @@ class Effects:
             entry for effects in marks.index(journal.view).by_handler.values() for entry in effects
         ):
             mark = state.marks.get(entry.id)
-            is_harmless = mark == "replaced" and not entry.matters
+            is_harmless = mark == "replaced" and not entry.must_not_repeat
             if mark not in marks.TAKEN and not is_harmless:
                 listed.append(entry)
         return [_shown(entry, journal.values) for entry in sorted(listed, key=lambda entry: entry.order)]
@@ -129,13 +129,13 @@ class Effects:
 
 def plan_of(ledger: Ledger, redrive: Redrive, is_idempotent: Callable[[Node], bool]) -> RedrivePlan:
     old, values = redrive.old, redrive.old.values
-    record = record_of(ledger, old.key, lambda value: values.put_encoded(encoded(value)))
+    tree = inheritance_of(ledger, old.key, lambda value: values.put_encoded(encoded(value)))
     program = ledger.versions.program(
         old.key.tenant, redrive.pin.workflow, redrive.pin.version, redrive.pin.seal
     )
     given = values.get(old.state.run.started.input)
     run_input = accepted(program.sealed["input"], given, "The run's input", program.converts_integers)
-    plan = preview(record, program, run_input, Setting(values, old.state.child_program, is_idempotent))
+    plan = preview(tree, program, run_input, PlanContext(values, old.state.child_program, is_idempotent))
     held = []
     for step, reason, cause, entries in plan.held:
         effects = [_shown(entry, values) for entry in entries[: holds.EFFECTS_SHOWN_MAX]]

@@ -1,4 +1,4 @@
-"""The Python API on a store. Each method only hands its session to a function of this package."""
+"""The Python API on a store. Each method only calls a function of this package, or the `Ticker`."""
 
 import copy
 import os

@@ -63,7 +63,7 @@ def _about_dead_letter(state: RunState) -> Iterator[Explanation]:
     run = state.run
     if run.compensation_error or run.child_compensation_failed or run.parent or run.state != "failed":
         yield _says(
-            "Not all of its work was undone.", "Put that right by hand, and then", f"dismiss {run.id}"
+            "Not all of its work was compensated.", "Put that right by hand, and then", f"dismiss {run.id}"
         )
     else:
         yield _says("It is a dead letter.", "To take it up again", f"redrive {run.id}")

@@ -1,7 +1,8 @@
 """Inbound hooks: a signed webhook becomes the one signal or start that the settings map it to.
 
-The run's own log makes an event count once: a signal carries an id made from the event's, and a start
-has a fixed run id. So no crash can fall between doing it and noting that it is done.
+Here an **event** is one webhook, known by its `webhook-id`, and not an event of a run's log. Each counts
+once, however often it is sent: a signal gets an id made from the event's, and a start has a fixed run id. The
+run's own log thus notes the event in the write that acts on it, so no crash can come between the two.
 """
 
 import logging
@@ -51,7 +52,11 @@ def take_hook(session: Session, name: str, headers: Mapping[str, str], body: byt
 
 
 def _verified(session: Session, hook: Hook, headers: Mapping[str, str], body: bytes) -> str:
-    """The event's id. A fault in the set-up looks like a bad signature, as the caller may be anybody."""
+    """Verify the request, and return its `webhook-id`.
+
+    A secret that is unset or malformed raises Forbidden too, like a bad signature, as the caller may be
+    anybody.
+    """
     fix = f"Set it with: tickseal --tenant {session.tenant} secrets set {hook.secret}"
     secret = session.secrets.get(session.tenant, hook.secret)
     if secret is None:

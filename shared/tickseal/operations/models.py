@@ -188,7 +188,7 @@ class WorkflowRun(Model):
     redrive_of: str | None = None
     redriven_as: str | None = None
     unclaimed: list[Effect] = []  # of a redrive that is over: earlier effects that no step took up
-    uncompensated: list[str] = []  # work that may have happened, and that it could not undo
+    uncompensated: list[str] = []  # work that may have happened, and that it could not compensate
     started_at: str
 
 

@@ -39,7 +39,7 @@ class Replay:
         return self.journal
 
     def links(self, first: int, count: int | None) -> list[Link]:
-        """From that record on. Each is opened afresh, so it shares nothing with the fold."""
+        """Up to `count` records from `first` on, each decoded anew to share nothing with the fold."""
         end = None if count is None else first + count
         known = len(self._hashes) if end is None else min(end, len(self._hashes))
         records = self._known_records(first, known)
@@ -53,7 +53,11 @@ class Replay:
         return [self._opened(record) for record in records[:count]]
 
     def still_stands(self) -> bool:
-        """Not if the run was removed, rolled back, or put up for review, perhaps for a fault in its log."""
+        """Whether this replay can still be used.
+
+        It cannot if the run was removed, rolled back or put among the dead letters, perhaps for a fault in
+        its log.
+        """
         head, known = self._store.head(self._key), len(self._hashes)
         if head is None or head.review != self.journal.head.review:
             return False
@@ -96,7 +100,10 @@ class Replays:
 
     @contextmanager
     def borrowed(self, key: RunKey) -> Iterator[Replay]:
-        """One thread has a replay at a time, and another makes its own. One that raises is not kept."""
+        """Lend the run's kept replay, or a new one, and keep it afterwards if its log is long.
+
+        A second thread that asks meanwhile gets a new one. If the caller raises, the replay is not kept.
+        """
         now = self._ledger.clock.now_ms()
         with self._lock:
             self._kept = {run: kept for run, kept in self._kept.items() if 0 <= now - kept.began_at < KEEP_MS}

@@ -124,7 +124,7 @@ def matching(
     if state is not None and state not in get_args(RunStateName):
         raise InvalidInput(f"{state!r} is no state. Give one of: {', '.join(get_args(RunStateName))}.")
     name, number = (None, None) if workflow is None else split_workflow(workflow)
-    # A head does not show that a tick is driving its run, so any live run may be `running`.
+    # A head does not show that a tick holds its run, so any live run may be `running`.
     live = only_live or (None if state is None else state not in RUN_ENDS)
     where = HeadFilter(name, None if state == "running" else state, live)
     return listed(session, where, cursor, limit, state, number)
@@ -146,7 +146,10 @@ def listed(
 
 
 def _state_now(session: Session, head: Head) -> str:
-    """A tick leaves the head alone while it drives a run, and that run stays due."""
+    """The run's present state, read from its log if its head may be out of date.
+
+    A tick does not write the head of a run that it holds, and such a run is always due.
+    """
     if not head.live or head.due_at is None or head.due_at > session.clock.now_ms():
         return head.state
     try:

@@ -44,7 +44,10 @@ class Sealer:
         self._unpublished: dict[str, Child | None] = {}  # None while it is being sealed, or if that failed
 
     def seal(self, source: Source, *, as_new: bool = False) -> Sealed:
-        """With `as_new`, it is held to every rule even if it is its workflow's latest version."""
+        """Check and seal a program. Raises InvalidFile with every fault.
+
+        A program that is already its workflow's latest version is spared some rules, unless `as_new` is set.
+        """
         is_published = None if as_new else self._is_latest
         sealed = seal(source, self._registry, self._settings.may_read, self._lookup, is_published)
         self._programs[sealed.seal] = program = Program(sealed.document, sealed.seal)

@@ -22,7 +22,7 @@ from tickseal.store.port import RunKey
 
 # `run` and `worker` have no deadline to return by, so their ticks can hold any step.
 LONG_TICK = TickOptions(max_steps=10**9, max_ms=365 * 86_400_000)
-SKEW_MS_MAX = 2_000
+EARLY_MS_MAX = 2_000
 
 
 class Ticker:
@@ -47,7 +47,7 @@ class Ticker:
     ) -> TickResult:
         now = self._clock.now_ms()
         # The sender's clock may be ahead of ours, and a tick that came early would send no other wake-up.
-        early_ms = min(max((wake.due_at for wake in wakes), default=now) - now, SKEW_MS_MAX, max_ms // 2)
+        early_ms = min(max((wake.due_at for wake in wakes), default=now) - now, EARLY_MS_MAX, max_ms // 2)
         if early_ms > 0:
             self._clock.sleep_ms(early_ms)
             max_ms -= early_ms
@@ -114,9 +114,10 @@ class Ticker:
         return journals
 
     def _tick(self, options: TickOptions) -> TickResult:
-        """On a local store, a process that lacks the keys or the policy is refused before it touches a run.
+        """Run one tick.
 
-        On a shared store an idle tick must stay cheap, so lost keys show only when it reads its first run.
+        On a local store, a process that lacks the keys or the policy is refused before it touches a run. On a
+        shared store an idle tick must stay cheap, so lost keys show only when it reads its first run.
         """
         survey = self._session.survey
         if survey.is_local:

@@ -24,7 +24,7 @@ def _result(output: Json) -> Json:
 
 
 class Bindings:
-    """Give it the steps parents first, as the type of a `core.value` comes from what it reads."""
+    """Checks each step's templates. Give it parents first: a `core.value` has the type of what it reads."""
 
     def __init__(
         self, input_schema: Json, steps: Mapping[str, Step], graph: Graph, problems: Problems
@@ -41,7 +41,7 @@ class Bindings:
         variables = self._item_variables(step, reads) if step.has_items else {}
         output = self._check_action(step, variables, reads)
         if step.compensation:
-            self._step_types[step.id] = _result(output)  # a compensation sees the one item that it undoes
+            self._step_types[step.id] = _result(output)  # a compensation sees the one item that it is for
             self._check_action(step.compensation, variables, set())
         if step.has_items:
             if step.definition.optional or "optional" in step.lost:

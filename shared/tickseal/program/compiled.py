@@ -73,7 +73,9 @@ class Node:
         self.is_builtin = self.uses.startswith("core.")
         self.needs: list[list[str]] = sealed["needs"]
         self.reads: list[str] = sealed["reads"]
-        self.reads_input = True  # False only where that is known, and saves loading a long list
+        # False for an item whose templates never name `input`. That saves loading the run's input, which may
+        # hold the whole list.
+        self.reads_input = True
         self.merges: bool = sealed["join"] == "merge"
         self.optional: bool = sealed["optional"]
         self.config: Json = sealed["config"]

@@ -22,7 +22,8 @@ class Graph:
         self._steps = steps
         self._problems = problems
         self._index = {step_id: index for index, step_id in enumerate(steps)}
-        # A step with a faulty edge may have meant any step, so nothing that it reads is called a stranger.
+        # A step with a faulty edge may have meant any step, so every step counts as its ancestor, and nothing
+        # that it reads is reported as a second fault.
         self._ancestors = {step.id: _EVERY_STEP if "needs" in step.lost else 0 for step in steps.values()}
         for step in steps.values():
             self._read_needs(step)
@@ -104,9 +105,11 @@ class Graph:
         self._problems.add(self._steps[first].at("needs"), cause, "Remove one of these edges.")
 
     def _check_joins(self) -> None:
-        """A step that runs rules out the ports that any of its edges does, or for a merge, that all do.
+        """Report each step that can never run, because its edges come from different ports of one step.
 
-        A step that rules out all the ports of some fork can never run.
+        Taking an edge rules out the other ports of every fork that leads to it. A step rules out the ports
+        that any of its edges does or, for a merge, that all of them do. If that is every port of some fork,
+        it can never run.
         """
         forks = _Forks(self.order)
         ruled_out: dict[str, int] = {}

@@ -53,14 +53,20 @@ class Resolver:
             step.ports = ["success", *(port for port in step.ports if port in failures)]
 
     def _resolve_compensation(self, step: Step, action: Action) -> None:
-        undo = Step(step.id, step.at("compensate"), StepDefinition.model_construct(**dict(action)), set())
+        compensation = Step(
+            step.id, step.at("compensate"), StepDefinition.model_construct(**dict(action)), set()
+        )
         if step.uses == "core.fail@1":
-            self._problems.add(undo.path, "core.fail@1 leaves nothing to undo.", "Remove the key.")
-        elif undo.uses in BUILTINS:
-            self._problems.add(undo.at("uses"), "A built-in step cannot undo anything.", "Name a handler.")
+            self._problems.add(
+                compensation.path, "core.fail@1 leaves nothing to compensate.", "Remove the key."
+            )
+        elif compensation.uses in BUILTINS:
+            self._problems.add(
+                compensation.at("uses"), "A built-in step cannot compensate anything.", "Name a handler."
+            )
         else:
-            self._resolve_action(undo)
-            step.compensation = undo
+            self._resolve_action(compensation)
+            step.compensation = compensation
 
     def _resolve_action(self, step: Step) -> None:
         if "uses" in step.lost:

@@ -29,7 +29,7 @@ class Step:
     needs: list[tuple[str, str]] = field(default_factory=list)
     reads: list[str] = field(default_factory=list)
     child: "Child | None" = None
-    compensation: "Step | None" = None  # it has the id of the step that it undoes
+    compensation: "Step | None" = None  # it has the id of the step that it compensates
 
     @property
     def uses(self) -> str:

@@ -56,7 +56,10 @@ def ask(turn: Turn, step: Step, gate: Gate, message: str | None, input_data: byt
 
 
 def wake(turn: Turn, step: Step, node: Node) -> None:
-    """The request has its verdict, or has expired without one."""
+    """Make an approved step ready, or fail one that was rejected or whose request has expired.
+
+    Either way, it tells the gateway to close the request.
+    """
     path, request = step.path, request_of(step)
     if step.answer == "approved":
         turn.send(GATEWAY, RequestApproved(path, request.id, *_deciding_votes(request)))

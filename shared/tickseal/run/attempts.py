@@ -16,11 +16,14 @@ from tickseal.run.step import Step
 from tickseal.run.tables import Outcome
 from tickseal.run.turn import Turn
 
-GRACE_MS = 10_000  # a lease outlasts its attempt by this, for the report of a kill and for clocks that differ
+# A lease outlasts its attempt by this much. That leaves time to record that the attempt was killed, and
+# allows for clocks that differ.
+GRACE_MS = 10_000
 WORKER_LOST = "worker_lost"
 DEFERRAL_MS_MIN = 1_000  # once a handler has raised RetryAfter a few times
 
-_SILENT_OUTCOMES = ("raised", "timed_out", "crashed", "expired")  # which do not say what the handler did
+# After these, nobody knows whether the handler had its effect.
+_SILENT_OUTCOMES = ("raised", "timed_out", "crashed", "expired")
 
 
 class Job(NamedTuple):
@@ -61,6 +64,7 @@ class Caller(NamedTuple):
 
 
 def lease(turn: Turn, step: Step, node: Node, input_data: bytes, input_hash: str, caller: Caller) -> Job:
+    """Emit the lease for the step's next attempt, and return the job that will call its handler."""
     attempts, number = step.attempts, step.attempts.lease + 1
     kill_at = min(turn.now + (node.timeout_ms or 0), _deadline(turn, step, node))
     turn.emit(StepLeased(step.path, number, kill_at + GRACE_MS, input_hash, *caller))
@@ -69,11 +73,16 @@ def lease(turn: Turn, step: Step, node: Node, input_data: bytes, input_hash: str
 
 
 def idempotency_key(run: Run, step: Step, input_hash: str) -> str:
-    """The same for every attempt of a step. In a redrive, a step may have the key of an earlier run's."""
+    """The key that the handler is given, which is the same for every attempt of a step with one input.
+
+    In a redrive, a step may reuse the key that it had in an earlier run.
+    """
     if step.inheriting.key:
         return step.inheriting.key
     path, generation = step.path, 0
-    if generations := run.started.generations:  # a redrive of format 1 kept the nonce, and counted these
+    # Only a redrive of format 1 has generations. It kept the first run's nonce, and raised a step's
+    # generation to give it a new key.
+    if generations := run.started.generations:
         names = {path.id, path.block.item(path.index_in_block)} if path.block else {path.id}
         generation = sum(generations.get(name, 0) for name in names)
     return digest(f"{run.started.nonce} {path} {path.phase} {input_hash} {generation}".encode())[-64:]
@@ -89,8 +98,11 @@ def fail_if_overdue(turn: Turn, step: Step, node: Node) -> bool:
     return True
 
 
-def record(turn: Turn, result: Result) -> None:
-    """End the step with this result, or make it wait to be called again."""
+def record_result(turn: Turn, result: Result) -> None:
+    """End the step with this result, or make it wait to be called again.
+
+    A result whose lease is over changes no step, and is logged as a `LateResult`.
+    """
     path, number, outcome, port, data, why, _, cost = result
     output = turn.values.put_encoded(data) if outcome == "succeeded" else None
     memo = turn.values.put_encoded(data) if outcome == "polled" else None
@@ -108,10 +120,10 @@ def holds_lease(step: Step, number: int) -> bool:
 
 
 def wake(turn: Turn, step: Step) -> None:
-    """The step's lease has run out, or its wait for the next attempt or poll has."""
+    """Record that a running step's lease has expired, or make a step ready for its next attempt or poll."""
     if step.state == "running":
         why = error("lease_expired", "The worker did not report before its lease ran out.")
-        record(turn, Result(step.path, step.attempts.lease, "expired", error=why))
+        record_result(turn, Result(step.path, step.attempts.lease, "expired", error=why))
     else:
         turn.emit(StepWoken(step.path))
 
@@ -161,9 +173,9 @@ def _deadline(turn: Turn, step: Step, node: Node) -> int:
 
 
 def _is_silent(outcome: Outcome, why: Error | None) -> bool:
-    """Whether an attempt that ended so may have had its effect.
+    """Whether a failed attempt may have had its effect all the same.
 
-    That includes one whose output was refused.
+    That includes one whose handler returned, but whose output could not be stored.
     """
     return outcome in _SILENT_OUTCOMES or (outcome == "refused" and why is not None and why.kind == "output")
 
@@ -190,7 +202,10 @@ def step_leased(state: RunState, event: StepLeased, at: int) -> None:
 def end_attempt(
     state: RunState, edited: Step, event: AttemptEnd, why: Error | None, memo: Ref | None
 ) -> None:
-    """Note the attempt's outcome, if this event has one. It must, if the step is leased."""
+    """Note the outcome of the attempt that this event ends, if it ends one.
+
+    Raises Corrupt if the step is leased and the event has no outcome for that lease.
+    """
     attempts, outcome = edited.attempts, event.outcome
     if attempts.state != "leased" and event.lease is None:
         return

@@ -17,7 +17,7 @@ Start = Callable[[Turn, Step, Node, Json], None]
 
 
 def _approval(turn: Turn, step: Step, node: Node, arguments: Json) -> None:
-    """It is a gated step with nothing to do, so by the time that it starts it has been approved."""
+    """Succeed with the verdict. A `core.approval` is gated, so it has been approved before it starts."""
     turn.succeed(step, approvals.verdict_output(step))
 
 
@@ -40,7 +40,7 @@ def _sleep(turn: Turn, step: Step, node: Node, arguments: Json) -> None:
 
 
 def _switch(turn: Turn, step: Step, node: Node, arguments: Json) -> None:
-    """Data can choose among the declared cases, and never add one."""
+    """Leave by the port that the value names, or by `default` if that is not one of the declared cases."""
     value = arguments["value"]
     if not isinstance(value, str):
         raise InvalidInput(f"The value is {value!r:.80}, but cases are text. Convert it with string().")

@@ -14,7 +14,7 @@ from tickseal.program.compiled import Node
 from tickseal.run import graph, limits, signals
 from tickseal.run.events import ChildEnded, ChildHeard, StepCancelled, StepSucceeded, StepWaiting, StepWoken
 from tickseal.run.fields import Pin, StartOutcome, error
-from tickseal.run.inheritance import steps as inheritance
+from tickseal.run.inheritance import take_up
 from tickseal.run.messages import CallChild, CancelChild, Ended, StartRun, to_run
 from tickseal.run.refs import Ref
 from tickseal.run.state import RunState
@@ -28,10 +28,10 @@ def start_call(turn: Turn, step: Step, node: Node, arguments: Json) -> None:
     """Call the child, or a loop's next one."""
     state, run, iteration, unread = turn.state, turn.state.run, step.call.iteration, step.call.unread
     value = step.call.carried or turn.values.put(arguments, f"The input of step {step.path}")
-    inheritance.reopen_call(turn, step)
+    take_up.reopen_call(turn, step)
     # A redrive passes over each earlier child that would only give the same output again.
-    while (earlier := inheritance.earlier_child(turn, step, iteration)) and (
-        output := inheritance.take_child_whole(turn, earlier, node, value)
+    while (earlier := take_up.earlier_child(turn, step, iteration)) and (
+        output := take_up.take_child_whole(turn, earlier, node, value)
     ):
         if (carried := _go_on_from(turn, step, node, output, iteration)) is None:
             return
@@ -49,7 +49,7 @@ def start_call(turn: Turn, step: Step, node: Node, arguments: Json) -> None:
     message = CallChild(
         step.path, _pin(node), value, nonce, run.started.actor, run.starters, iteration, share, unread
     )
-    inheritance.add_branch(turn, message, earlier)
+    take_up.add_branch(turn, message, earlier)
     turn.send(to_run(child), message)
 
 
@@ -64,13 +64,16 @@ def start_run(turn: Turn, step: Step, node: Node, arguments: Json) -> None:
 
 
 def wake(turn: Turn, step: Step, node: Node) -> None:
-    """The other run has ended, or has been started or refused, or the step's timeout has passed."""
+    """End the step as its child ended or its start fared. If its timeout has passed, cancel the child.
+
+    A loop that is not done goes on to its next round instead of ending.
+    """
     answer = step.answer
     if isinstance(answer, ChildEnded):
-        inheritance.mark_child_ended(turn, step, "completed" if answer.state == "completed" else "stopped")
+        take_up.mark_child_ended(turn, step, "completed" if answer.state == "completed" else "stopped")
         _end_as_child_did(turn, step, node, answer)
     elif isinstance(answer, StartOutcome) and answer.error:
-        inheritance.mark_child_ended(turn, step, "refused")
+        take_up.mark_child_ended(turn, step, "refused")
         turn.fail(step, answer.error)
     elif isinstance(answer, StartOutcome):
         turn.succeed(step, {"run_id": step.call.child}, answer.state)
@@ -79,12 +82,12 @@ def wake(turn: Turn, step: Step, node: Node) -> None:
 
 
 def interrupt(turn: Turn, step: Step) -> None:
-    """The run, or the list that the step is in, is stopping while the step waits for its child."""
+    """Cancel the step's child, because the run or the list that the step is in is stopping."""
     _cancel_child(turn, step, compensate=turn.state.compensates or not turn.state.run.is_stopping)
 
 
 def _cancel_child(turn: Turn, step: Step, *, compensate: bool, timed_out: bool = False) -> None:
-    """The step goes on waiting, as the child has its own work to finish and compensate."""
+    """Ask the child to cancel. The step goes on waiting until the child has ended."""
     child = step.call.child
     turn.emit(StepWaiting(step.path, "child", None, child=child, must_finish=True, timed_out=timed_out))
     turn.send(to_run(str(child)), CancelChild(step.path, compensate))
@@ -172,7 +175,7 @@ def report_end(turn: Turn) -> None:
 
 
 def note_child(state: RunState, edited: Step, event: StepWaiting) -> None:
-    """The step has begun to wait for another run, or has asked that run to cancel."""
+    """Note the run that the step waits for. It is called again when the step asks that run to cancel."""
     call = edited.call
     call.child, call.timed_out = event.child, event.timed_out
     call.iteration = call.iteration if event.iteration is None else event.iteration
@@ -207,7 +210,7 @@ def child_ended(state: RunState, event: ChildEnded, at: int) -> None:
 
 
 def take_answer(state: RunState, step: Step, answer: ChildEnded | StartOutcome) -> Step:
-    """The step need wait no longer, and what its child has not used of its share is free again."""
+    """Give the step its answer, and free what its child has not used of its share. Returns it, edited."""
     limits.forget_share(state, step.path)
     step = graph.answer(state, step, answer)
     step.must_finish = True

@@ -54,9 +54,9 @@ def store_compensable(turn: Turn) -> None:
 
 
 def remember(state: RunState, step: Step) -> None:
-    """The step has succeeded, and has a `compensate`.
+    """Put a step that has succeeded, and has a `compensate`, on the stack of work to compensate.
 
-    An item is about to leave the state, so keep its result.
+    An item is about to leave the state, so its result is kept with it.
     """
     state.compensable.put(
         len(state.compensable), step.finished() if step.path.is_item else Finished(step.path)

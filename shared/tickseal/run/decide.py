@@ -14,8 +14,7 @@ from tickseal.run.attempts import Caller, Job, Result
 from tickseal.run.builtins import BUILTINS
 from tickseal.run.events import Resolved, RunBlocked, RunUnblocked, StepCancelled, StepSkipped
 from tickseal.run.fields import SIGNAL, ObstacleKind, error
-from tickseal.run.inheritance import holds
-from tickseal.run.inheritance import steps as inheritance
+from tickseal.run.inheritance import holds, take_up
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
@@ -60,9 +59,13 @@ class Decision:
 
 
 def decide(turn: Turn, results: Sequence[Result], deployment: Deployment, allowance: Allowance) -> Decision:
+    """Take one turn at a run: record these results, then wake and start steps until none can move.
+
+    It only emits events. The tick calls the handlers of the returned jobs once those events are durable.
+    """
     state, run = turn.state, turn.state.run
     for result in results:
-        attempts.record(turn, result)
+        attempts.record_result(turn, result)
     lifecycle.ask_for_key(turn)
     if run.open_steps or run.is_queued:
         limits.stop_if_late(turn)
@@ -70,14 +73,17 @@ def decide(turn: Turn, results: Sequence[Result], deployment: Deployment, allowa
     while not state.ended:
         if run.inheritance:
             noted, events = len(turn.events), turn.events[noted:]
-            inheritance.note_orphans(turn, events)
+            take_up.note_orphans(turn, events)
         if not (_advance(turn, starter) or answer_waiting(turn)):
             break
     return starter.decision
 
 
 def answer_waiting(turn: Turn) -> bool:
-    """Answer the held steps and the children that want more. True if the run may now have more to do."""
+    """Release the steps that need no longer wait as `changed`, and answer children's requests for limits.
+
+    True if the run may now have more to do.
+    """
     run = turn.state.run
     return bool(run.inheritance and holds.review(turn)) or bool(run.limits and limits.balance(turn))
 
@@ -88,7 +94,7 @@ def _advance(turn: Turn, starter: "_Starter") -> bool:
     if step := state.next_due(turn.now):
         _wake(turn, step)
     elif state.lacks_inheritance:
-        inheritance.ask_for_inheritance(turn)
+        take_up.ask_for_inheritance(turn)
         return False
     elif step := state.next_ready():
         return starter.try_to_start(step)
@@ -102,7 +108,7 @@ def _advance(turn: Turn, starter: "_Starter") -> bool:
 
 
 def _wake(turn: Turn, step: Step) -> None:
-    """The step has its answer, or its time has come."""
+    """Act on a step that is due: what it waited for has come, or its timer or lease has run out."""
     node = turn.state.node(step.path)
     if step.state == "pending":
         turn.emit(StepSkipped(step.path))
@@ -143,7 +149,11 @@ class _Starter:
         self._allowance = allowance
 
     def try_to_start(self, step: Step) -> bool:
-        """False if this step cannot start now. Then no step after it may either, so that the order holds."""
+        """Start a ready step, or end it or make it wait if it must not run.
+
+        False if it stays ready, because it is blocked or the allowance is used up. No later step may start
+        then either, so that steps start in order.
+        """
         turn, state = self._turn, self._turn.state
         node = state.node(step.path)
         if step.is_interruptible and state.is_winding_down(step):
@@ -151,10 +161,10 @@ class _Starter:
             return True
         if attempts.fail_if_overdue(turn, step, node):
             return True
-        if inheritance.must_check(state, step):
+        if take_up.must_check(state, step):
             if not self._has_room(node, needs_process=False):
                 return False
-            if inheritance.take_up(turn, step, node, is_idempotent=self._deployment.is_idempotent(node)):
+            if take_up.compare(turn, step, node, is_idempotent=self._deployment.is_idempotent(node)):
                 self.decision.steps += 1
                 return True
             step = state.steps[step.path]
@@ -174,6 +184,7 @@ class _Starter:
         return True
 
     def _start(self, step: Step, node: Node) -> None:
+        """Begin the step's work: expand its list, ask for approval, run a built-in or lease its handler."""
         turn, borrowed = (
             self._turn,
             step.compensating if step.compensating and step.compensating.borrowed else None,
@@ -191,7 +202,7 @@ class _Starter:
         elif node.is_builtin:
             BUILTINS[node.uses](turn, step, node, arguments)
         else:
-            inheritance.before_lease(turn, step)
+            take_up.before_lease(turn, step)
             deployment = self._deployment
             caller = Caller(
                 self._allowance.worker, deployment.code_digest(node), deployment.is_idempotent(node)
@@ -212,7 +223,10 @@ class _Starter:
     def _is_blocked(
         self, step: Step, node: Node, short_of: limits.Shared | None, needs_process: bool
     ) -> bool:
-        """Whether the deployment or a limit keeps the step from starting. The log is told of any change."""
+        """Whether the deployment or a limit keeps the step from starting.
+
+        Emits `RunBlocked` or `RunUnblocked` if the answer differs from what the log says.
+        """
         state, blocked = self._turn.state, None
         obstacle = None if node.is_list else self._deployment.obstacle(state, node)
         if obstacle := obstacle or (self._too_long(node) if needs_process else None):

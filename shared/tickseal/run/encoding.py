@@ -21,9 +21,10 @@ encode = msgspec.json.Encoder(enc_hook=str.__str__).encode
 
 
 def by_position() -> Callable[[str], str]:
-    """For a struct's `rename`: store each field under its position.
+    """For a struct's `rename`: store each field under its position, which is shorter than its name.
 
-    Unlike in an array, it can then be left out.
+    The struct is still a JSON object, so a field with its default value can be left out, as it could not in
+    an array.
     """
     positions: dict[str, str] = {}
     return lambda name: positions.setdefault(name, str(len(positions)))

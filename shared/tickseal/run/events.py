@@ -78,7 +78,10 @@ class AttemptEnd(StepEvent, kw_only=True):
 
 
 class _Delegable(Event, kw_only=True):
-    """The engine signs one that has an `origin`, as it then acts for a schedule or another run."""
+    """An event that an operator signs, unless it has an `origin`.
+
+    With one, the engine signs it, on behalf of a schedule or another run.
+    """
 
     role = "operator"
 
@@ -270,9 +273,9 @@ class LateResult(AttemptEnd, tag="late_result"):
 
 
 class SignalKeysStored(Event, tag="signal_keys_stored"):
-    """The keys of the signals that this run has been sent leave the state.
+    """Moves the keys of the signals that this run was sent out of the state, and into `buckets`.
 
-    These buckets now hold them all.
+    A signal's key is its name and id, by which a repeat is recognised.
     """
 
     buckets: list[Ref]
@@ -285,7 +288,10 @@ class SignalKeysStored(Event, tag="signal_keys_stored"):
 
 
 class StepExpanded(StepEvent, tag="step_expanded"):
-    """A large list is stored in pages, so that starting one item does not read them all."""
+    """A `for_each` step has evaluated its list of items.
+
+    A large list is stored in pages, so that starting one item does not read them all.
+    """
 
     items: Ref  # the first page
     count: int
@@ -297,7 +303,7 @@ class StepExpanded(StepEvent, tag="step_expanded"):
 
 
 class ItemsStored(StepEvent, tag="items_stored"):
-    """The results of the items that have finished so far leave the state, for a `Page`."""
+    """Moves the results of the items that have finished so far out of the state, and into a stored `Page`."""
 
     page: Ref
 
@@ -306,7 +312,7 @@ class ItemsStored(StepEvent, tag="items_stored"):
 
 
 class CompensationBegun(StepEvent, tag="compensation_begun"):
-    """`step` is the one whose work is to be compensated."""
+    """A compensation begins. `step` is the step whose work it compensates."""
 
     # For inherited work.
     path: StepPath | None = field(default=None, name="name")  # of the compensation itself
@@ -321,13 +327,13 @@ class CompensationBegun(StepEvent, tag="compensation_begun"):
 
 
 class CompensableStored(Event, tag="compensable_stored"):
-    """The steps that would have to be compensated so far leave the state, for a `Page`."""
+    """Moves the finished steps that have a `compensate` out of the state, and into a stored `Page`."""
 
     page: Ref
 
 
 class CompensableRecalled(Event, tag="compensable_recalled"):
-    """The newest such page comes back, as its steps are next."""
+    """Brings the newest page of `CompensableStored` back into the state, to compensate its steps next."""
 
     steps: list[Finished]
     earlier: Ref | None

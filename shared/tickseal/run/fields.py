@@ -121,7 +121,7 @@ Origin: TypeAlias = Called | Started | Scheduled
 
 
 class Sender(Stored):
-    """The run for which the engine did something that is otherwise an operator's to do."""
+    """The run on whose behalf the engine sent a signal or a cancel, which otherwise only an operator may."""
 
     run: str
     step: StepPath | None = None
@@ -176,7 +176,10 @@ class Ending(Stored, kw_only=True):
 
 
 class StartOutcome(Stored, tag_field="type", tag="start_outcome"):
-    """What came of a message that starts a run. A child that was started gets none: its end follows."""
+    """What came of a message that starts a run.
+
+    A `CallChild` gets one only if it is refused. Otherwise the parent next hears from the child itself.
+    """
 
     state: Literal["success", "exists", "refused"]
     error: Error | None = None
@@ -209,7 +212,7 @@ class Mark(Stored, array_like=True):
 
 
 class Check(Stored):
-    """A step's question to the redrive at the top: has an earlier run done what I am about to do?"""
+    """A step's question to the arbiter: has an earlier run already done what this step is about to do?"""
 
     run: str
     step: str
@@ -223,8 +226,8 @@ class Hold(Stored):
     """Why a step of a redrive may not run yet."""
 
     cause: HoldCause | None = None  # None until its check is answered
-    effect: str | None = None  # the step's own earlier effect, if that holds it
-    check: Check | None = None  # otherwise, what it asked
+    effect: str | None = None  # the id of the step's own earlier entry, if that effect is what holds it
+    check: Check | None = None  # otherwise, its question to the arbiter
     key: str | None = None  # the idempotency key to run under, if the hold ends by itself
 
 

@@ -26,8 +26,7 @@ from tickseal.run import (
 )
 from tickseal.run.events import Event, RunStarted, SnapshotTaken
 from tickseal.run.fields import Identity
-from tickseal.run.inheritance import holds, marks
-from tickseal.run.inheritance import steps as inheritance
+from tickseal.run.inheritance import holds, marks, take_up
 from tickseal.run.state import Programs, Run, RunState
 from tickseal.run.step import AT_ONCE
 from tickseal.run.tables import RUN_ENDS
@@ -87,10 +86,10 @@ RULES = dict(
         _rule(events.ShareGranted, limits.share_granted),
         _rule(events.ShareReturned, limits.share_returned),
         _rule(events.ShareRaised, limits.share_raised),
-        _rule(events.InheritanceAsked, inheritance.inheritance_asked),
-        _rule(events.Inherited, inheritance.inherited),
-        _rule(events.StepChecked, inheritance.step_checked),
-        _rule(events.SignalsFreed, inheritance.signals_freed),
+        _rule(events.InheritanceAsked, take_up.inheritance_asked),
+        _rule(events.Inherited, take_up.inherited),
+        _rule(events.StepChecked, take_up.step_checked),
+        _rule(events.SignalsFreed, take_up.signals_freed),
         _rule(events.EntriesMarked, marks.entries_marked),
         _rule(events.EffectGiven, marks.effect_given),
         _rule(events.CheckHeld, holds.check_held),
@@ -127,6 +126,7 @@ def begin(
 
 
 def apply(state: RunState, event: Event, at: int) -> None:
+    """Change the state by one event, with the function that `RULES` pairs with its type."""
     if state.run.state in RUN_ENDS and not isinstance(event, _MAY_FOLLOW_THE_END):
         raise Corrupt(f"The event {event.tag} follows the end of the run.")
     if state.run.state == "pending" and not isinstance(event, _LEAVE_A_RUN_PENDING):
@@ -135,7 +135,7 @@ def apply(state: RunState, event: Event, at: int) -> None:
 
 
 def end_record(state: RunState) -> None:
-    """After each record, a run that has begun is `running` if a step is or could be, and else `waiting`."""
+    """Set the run's state after a record: `running` if some step is running or can start, else `waiting`."""
     run = state.run
     if run.state not in ("running", "waiting"):
         return

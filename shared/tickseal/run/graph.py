@@ -26,7 +26,7 @@ def move(state: RunState, step: Step, to: StepStateName, reason: Reason | None =
     if step.reason == SIGNAL:
         state.listeners.drop(step.path)
     elif step.reason == "changed":
-        state.in_doubt.drop(step.path)
+        state.to_resolve.drop(step.path)
     step = state.edit(step)
     step.state, step.reason = tables.moved(tables.STEP, step.path, old, to), reason
     step.due_at = step.until = step.answer = step.attempts.worker = step.inheriting.hold = None
@@ -53,9 +53,10 @@ def answer(state: RunState, step: Step, given: Answer) -> Step:
 
 
 def reach(state: RunState, node: Node, *, runs: bool) -> None:
-    """A step's edges have decided whether it runs.
+    """Add a step to the state, now that its incoming edges have decided whether it runs.
 
-    `decide` skips one that does not, so the log shows that.
+    One that does not run is added as pending and due. `decide` then emits `StepSkipped`, so that the log
+    shows the skip.
     """
     if runs:
         create(state, StepPath.of(node.id))
@@ -65,7 +66,10 @@ def reach(state: RunState, node: Node, *, runs: bool) -> None:
 
 
 def leave(state: RunState, node: Node, port: str | None) -> None:
-    """A step has ended: take the edges of that port, kill the others, and forget what nobody will read."""
+    """Follow the edges out of a step that has ended, and drop the finished steps that nobody will read.
+
+    The edges of `port` are taken. Those of every other port are dead: they will never be taken.
+    """
     if not state.run.is_stopping:
         for dependent, ports in node.dependents.items():
             _join(state, dependent, port in ports, bool(ports) and port not in ports)
@@ -90,7 +94,10 @@ def interrupt(state: RunState, steps: Iterable[Step]) -> None:
 
 
 def _join(state: RunState, node: Node, is_taken: bool, is_dead: bool) -> None:
-    """One of the steps that this one waits for has ended. Its edge is neither, if it is only read."""
+    """Count the end of a step that `node` waits for, and run or skip `node` once that is decided.
+
+    If `node` only reads that step's result, there is no edge, and neither `is_taken` nor `is_dead` is set.
+    """
     before = state.joins.get(node.id) or Join()
     join = Join(before.ended + 1, before.taken + is_taken, before.dead + is_dead)
     is_last = join.ended == node.awaited

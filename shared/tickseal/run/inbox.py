@@ -56,7 +56,7 @@ def _take_from_child(turn: Turn, child: str, number: int, message: ToParent) -> 
         case Rested():
             turn.emit(ChildRested(message.step, message.used, message.wants))
         case Marked():
-            marks.record(turn, message.marks)
+            marks.emit(turn, message.marks)
         case CheckAsked():
             holds.take_check(turn, message.check)
         case OrphansReleased():

@@ -80,8 +80,8 @@ def cancel(turn: Turn, actor: str, *, compensate: bool) -> None:
 def dismiss(turn: Turn, actor: str) -> None:
     """Take a run off the dead letters."""
     state, run = turn.state, turn.state.run
-    if state.in_doubt:
-        step = state.steps[min(state.in_doubt)]
+    if state.to_resolve:
+        step = state.steps[min(state.to_resolve)]
         raise Conflict(
             advice(
                 f"Run {run.id} has a step to resolve first",
@@ -105,7 +105,7 @@ def move_run(state: RunState, to: RunStateName) -> None:
 
 
 def begin(state: RunState) -> None:
-    """Fold the event that the state was made from."""
+    """Fold `RunStarted`: set the limits and, unless the run must queue, make its first steps ready."""
     started = state.run.started
     limits.set_limits(state, started.share)
     for key in started.signal_ids:

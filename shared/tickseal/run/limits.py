@@ -1,8 +1,8 @@
 """A run's limits on steps, cost and time.
 
-A child is given a share of its parent's limits as an advance. It **rests** whenever it can do nothing: it
-gives back what it has not used, and asks for more if that is what it lacks. So once all of a run's children
-rest, the run knows just what is left, and only then does a limit stop it.
+A child is given a share of its parent's limits in advance. Whenever the child can do nothing, it **rests**:
+it gives back what it has not used, and asks for more if a limit is what holds it up. Once all of a run's
+children rest, the run knows exactly what is left. Only then can a limit on steps or cost stop it.
 """
 
 from typing import Literal, TypeAlias, TypeVar
@@ -106,9 +106,10 @@ def _rest_if_idle(turn: Turn) -> None:
 
 
 def _share(state: RunState, node: Node, held: Limits, *, steps_kept: int) -> Limits:
-    """What the child holds, and an equal part of what is free.
+    """A child's new share: what it holds now, plus an equal part of what is free.
 
-    If it is known to need fewer steps, just those.
+    If the most steps that its program can take is known, it gets up to that many instead. `steps_kept` of the
+    free steps stay with the parent.
     """
     run, (free_steps, free_cost) = state.run, _free(state)
     rivals = max(1, run.open_steps - run.open_lists - _busy_children(state))
@@ -212,6 +213,9 @@ def _lower(one: N | None, other: N | None) -> N | None:
 
 
 def _unblock(state: RunState) -> None:
-    """A step that waited for capacity may now start, or may be the one that reaches the limit."""
+    """Clear a block for lack of capacity, so that `decide` tries the step again.
+
+    It may now start, or may find that the limit is reached.
+    """
     if state.run.blocked and state.run.blocked.reason == "capacity":
         state.run.blocked = None

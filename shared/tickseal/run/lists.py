@@ -105,7 +105,10 @@ def store_results(turn: Turn) -> None:
 
 
 def gather(turn: Turn, block: Step, node: Node) -> None:
-    """The last open item has ended, so end the list: with all its outputs, or as its first failure did."""
+    """End a list whose last open item has ended.
+
+    It succeeds with its items' outputs. If an item stopped it, it fails or is cancelled as that item was.
+    """
     items = progress_of(block)
     if not is_complete(items):
         first = items.stopped_by
@@ -125,7 +128,7 @@ def gather(turn: Turn, block: Step, node: Node) -> None:
 
 
 def is_complete(items: Items) -> bool:
-    """Whether every item has ended, and the list goes on from each."""
+    """Whether every item has ended, and none has stopped the list by failing or being cancelled."""
     return not items.open and items.made == items.count and items.stopped_by is None
 
 
@@ -134,7 +137,7 @@ def _unstored(state: RunState, block: Step) -> list[Finished]:
 
 
 def _part_for(result: Finished, node: Node) -> Part:
-    """An item's place in the list's output. An optional step's has its port and error around the output."""
+    """An item's part of the list's output: its output or, if the step is optional, port, output and error."""
     if not node.optional:
         return Part(result.output)
     port, why = (encoded(each).decode() for each in (result.port, result.error and result.error.as_value()))

@@ -25,9 +25,9 @@ def no_such_step(state: RunState, name: str) -> NotFound:
 
 
 def waiting_step(state: RunState, path: StepPath, reason: Reason, now: int, otherwise: str) -> Step:
-    """The step, if it still waits for that reason.
+    """The step at this path. Raises Conflict unless it still waits for that reason.
 
-    `otherwise` goes on from its name, to say that it does not.
+    `otherwise` is the rest of that error's sentence, after "Step X of run Y".
     """
     step = state.steps.get(path)
     if step is not None and step.is_listening(reason, now):

@@ -69,7 +69,7 @@ class RequestCancelled(_AboutRequest, tag="cancelled"):
     pass
 
 
-# To the keeper of concurrency keys.
+# To the receiver for concurrency keys, in `engine/lifecycle/concurrency.py`.
 
 
 class KeyWanted(_Message, tag="queued"):
@@ -80,7 +80,7 @@ class KeyReleased(_Message, tag="released"):
     ticket: Ticket
 
 
-# To the reader of a lineage's logs.
+# To the receiver that builds a redrive's inheritance, in `engine/lifecycle/lineage.py`.
 
 
 class InheritanceWanted(_Message, tag="inherit"):
@@ -114,7 +114,8 @@ class CallChild(_Start, tag="call"):
     identity: Identity | None = None
 
 
-# To a child, or to a descendant that has asked. `step` is the sender's, but for `CheckAnswered`.
+# To a child, or to a descendant that has sent a check. `step` is the sender's own step, except in
+# `CheckAnswered`, where it is the receiver's.
 
 
 class CancelChild(_Message, tag="cancel"):

@@ -52,9 +52,9 @@ def why_in_review(state: RunState) -> str | None:
             return f"Step {error.step}: {error.message}" if error.step else error.message
         if run.uncompensated:
             return f"It could not compensate {', '.join(run.uncompensated[:5])}."
-    if not state.in_doubt:
+    if not state.to_resolve:
         return None
-    path = min(state.in_doubt)
-    if state.in_doubt[path] == "changed":
+    path = min(state.to_resolve)
+    if state.to_resolve[path] == "changed":
         return f"Step {path} could repeat an effect of an earlier run."
     return f"The outcome of step {path} is unknown."

@@ -40,7 +40,10 @@ class StepPath(str):
 
     @property
     def phase(self) -> str:
-        """The word that idempotency keys and votes have for it. Released ones hold it, so it is fixed."""
+        """`undo` for a compensation and `do` for any other step, as idempotency keys and votes spell it.
+
+        Stored keys and votes were made with these words, so they must never change.
+        """
         return "undo" if self.is_compensation else "do"
 
 

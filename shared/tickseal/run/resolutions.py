@@ -11,9 +11,8 @@ from tickseal.program.inputs import accepted
 from tickseal.run import graph, lookup
 from tickseal.run.events import EffectGiven, Resolved, StepSucceeded, StepWoken
 from tickseal.run.fields import Action, error
-from tickseal.run.inheritance import marks
-from tickseal.run.inheritance import steps as inheritance
-from tickseal.run.inheritance.record import Entry, entries_in, places_in
+from tickseal.run.inheritance import marks, take_up
+from tickseal.run.inheritance.tree import Entry, entries_in, places_in
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
@@ -37,7 +36,7 @@ def step_to_resolve(turn: Turn, resolution: Resolution) -> Step:
     """The step that the resolution names. Refuses one that was meant for an earlier wait, or does not fit."""
     state, action = turn.state, resolution.action
     path = lookup.path_named(state, resolution.step)
-    reason = state.in_doubt.get(path, "outcome_unknown")
+    reason = state.to_resolve.get(path, "outcome_unknown")
     step = lookup.waiting_step(state, path, reason, turn.now, "has no unknown outcome or change to resolve")
     attempt, hold = step.attempts.count, step.inheriting.hold
     look = advice("See what it waits for now", f"status {state.run.id}")
@@ -110,13 +109,13 @@ def give(turn: Turn, effect: Entry, to: str, actor: str) -> None:
     look = advice("See", f"status {state.run.id}")
     if state.ended or state.run.is_stopping or not marks.is_free(state, effect):
         raise Conflict(f"The effect {effect.id} is no longer unclaimed, or its run is stopping. " + look)
-    for path in state.in_doubt:
+    for path in state.to_resolve:
         hold = state.steps[path].inheriting.hold
         if hold and hold.effect == effect.id and to != f"{state.run.id} {path}":
             raise Conflict(
                 f"Step {path} may yet claim the effect {effect.id} as its own. Resolve that first. " + look
             )
-    for place in places_in(marks.index(turn).record.steps.values()):
+    for place in places_in(marks.index(turn).tree.steps.values()):
         for child in place.rounds:
             is_open = state.marks.get(child.run) == "open"
             if is_open and any(entry.id == effect.id for entry in entries_in(child.steps.values())):
@@ -135,7 +134,7 @@ def wake(turn: Turn, step: Step, node: Node, answer: Resolved) -> None:
     if answer.action == "fail":
         turn.fail(step, error("resolved", f"{answer.actor} resolved the step as failed."))
     elif step.reason == "changed":
-        inheritance.act_on_resolution(turn, step, node, answer)
+        take_up.act_on_resolution(turn, step, node, answer)
     elif answer.port and answer.output:
         is_inherited = not step.attempts.lease  # the attempt was an earlier run's
         turn.emit(StepSucceeded(step.path, answer.port, answer.output, inherited=is_inherited))
@@ -148,9 +147,9 @@ def wake(turn: Turn, step: Step, node: Node, answer: Resolved) -> None:
 
 def resolved(state: RunState, event: Resolved, at: int) -> None:
     step = state.step_of(event)
-    if step.path not in state.in_doubt:
+    if step.path not in state.to_resolve:
         raise Corrupt(f"Step {step.path} is resolved, but its outcome was not in doubt.")
-    state.in_doubt.drop(step.path)
+    state.to_resolve.drop(step.path)
     step = graph.answer(state, step, event)
     step.has_waited_for_resolve = True
     if step.reason == "outcome_unknown" and event.action != "output":  # the person says that nothing happened

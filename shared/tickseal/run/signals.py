@@ -18,7 +18,8 @@ from tickseal.run.view import View
 
 EARLY_SIGNALS_MAX = 1000
 SIGNAL_ID_CHARS_MAX = 256
-# The keys that tell a repeat are stored in buckets, so that a signal reads only one however many came before.
+# A repeated signal is recognised by its key. The keys are stored in buckets, so that checking a new signal
+# reads one bucket, however many signals came before it.
 KEYS_STORED_AT_ONCE_MIN = 256
 BUCKET_KEYS_MIN = 512
 BUCKETS_MAX = 64
@@ -151,7 +152,7 @@ def signal_keys_stored(state: RunState, event: SignalKeysStored, at: int) -> Non
 
 
 def listen(state: RunState, step: Step, name: str) -> None:
-    """The step has begun to wait. It takes the oldest signal that came early, if there is one."""
+    """Give a step that has begun to wait the oldest signal that came early, or else note it as a listener."""
     if early := state.early_signals.get(name):
         state.early_signals.put(name, early[1:])
         _hand_over(state, step, early[0])

@@ -30,7 +30,7 @@ class Snapshot(Struct, array_like=True):
     joins: Rows[str, Join]
     reads: Rows[str, int]
     outbox: Rows[int, Envelope]
-    in_doubt: Rows[StepPath, Doubt]
+    to_resolve: Rows[StepPath, Doubt]
     results: Rows[tuple[StepPath, int], Finished]
     early_signals: Rows[str, list[Signal]]
     signal_keys: Rows[str, SignalSource]
@@ -59,7 +59,7 @@ def snapshot_of(state: RunState) -> bytes:
         joins=_rows(state.joins),
         reads=_rows(state.reads),
         outbox=_rows(state.outbox),
-        in_doubt=_rows(state.in_doubt),
+        to_resolve=_rows(state.to_resolve),
         results=_rows(state.results),
         early_signals=_rows(state.early_signals),
         signal_keys=_rows(state.signal_keys),
@@ -90,7 +90,7 @@ def restored(data: bytes, programs: Programs) -> RunState:
     state.joins.update(snapshot.joins)
     state.reads.update(snapshot.reads)
     state.outbox.update(snapshot.outbox)
-    state.in_doubt.update(snapshot.in_doubt)
+    state.to_resolve.update(snapshot.to_resolve)
     state.results.update(snapshot.results)
     state.early_signals.update(snapshot.early_signals)
     state.signal_keys.update(snapshot.signal_keys)

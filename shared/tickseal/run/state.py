@@ -98,7 +98,7 @@ class Run(Struct, array_like=True):
     inheritance: Ref | None = None
     is_lineage_unreadable: bool = False  # one of its logs is damaged, so the inheritance is empty
     arbiter: str | None = None  # the redrive that this run is a descendant of
-    watched: dict[str, bool] = {}  # as `holds.watched` was when this child began
+    watched: dict[str, bool] = {}  # what `holds.watched` gave in its parent when this child was called
     asks_again: list[str] = []  # the approvals that it may not inherit
     has_listed_inherited_work: bool = False
 
@@ -127,7 +127,11 @@ class Run(Struct, array_like=True):
 
 class RunState:
     def __init__(self, run: Run, programs: Programs, *, archive: bool = False) -> None:
-        """With `archive`, steps that leave the state can still be found, for readers of the whole run."""
+        """The state of a run, as its events so far leave it.
+
+        With `archive`, the steps that leave the state are kept aside, for readers of the whole run such as
+        `status`.
+        """
         self.run = run
         self.program = programs(run.tenant, run.started.workflow, run.started.version, run.started.seal)
         self.programs = programs  # the fold must not use it, as an export holds no other versions
@@ -140,8 +144,8 @@ class RunState:
         self.joins: Table[str, Join] = Table(changes)  # by the id of a step that is not yet reached
         self.reads: Table[str, int] = Table(changes)  # by step id, how many of its readers have ended
         self.outbox: Table[int, Envelope] = Table(changes)
-        self.in_doubt: Table[StepPath, Doubt] = Table(changes)  # the steps that wait to be resolved
-        # Lists. The key is the list, and a number from 0.
+        self.to_resolve: Table[StepPath, Doubt] = Table(changes)  # the steps that wait to be resolved
+        # Lists: the results of finished items, by their list and the order in which they finished.
         self.results: Table[tuple[StepPath, int], Finished] = Table(changes)
         # Signals.
         self.early_signals: Table[str, list[Signal]] = Table(changes)  # by name, those that no step has taken
@@ -162,7 +166,9 @@ class RunState:
         self.gifts: Table[str, Ref] = Table(changes)  # the entries that a person gave to this run's steps
         self.checks: Table[str, Check] = Table(changes)  # of the descendants' steps that this run holds up
         self.owed: Table[int, str] = Table(changes)  # a stack of the entries to compensate
-        self.compensations: Table[StepPath, str] = Table(changes)  # each so far: what it borrowed, or ""
+        # Each compensation that has begun, with its key in `borrowed`, or "" if it uses this version's
+        # `compensate`.
+        self.compensations: Table[StepPath, str] = Table(changes)
         self.borrowed: Table[str, Raw] = Table(changes)  # earlier versions' `compensate`, as sealed
 
         # Heaps over `steps`. An entry that no longer matches its step is discarded when it comes to the top.
@@ -180,7 +186,10 @@ class RunState:
 
     @property
     def lacks_inheritance(self) -> bool:
-        """A redrive starts no step, and does not end, until it knows what its lineage has done."""
+        """Whether it is a redrive that does not yet know what its lineage has done.
+
+        Until it does, it starts no step and does not end.
+        """
         return self.run.inheritance is None and self.run.started.redrive_of is not None
 
     @property

@@ -87,7 +87,7 @@ class Inheriting(Struct, omit_defaults=True, rename=by_position(), gc=False):
     is_checked: bool = False  # it has been compared with the inheritance
     hold: Hold | None = None
     key: str | None = None  # the idempotency key to use in place of its own
-    resumes: str | None = None  # the entry that it goes on with
+    resumes: str | None = None  # the id of the earlier entry whose work it continues
     has_result: bool = False  # it took a result, and did not run
     entry: str | None = None  # the entry with that result
 
@@ -112,7 +112,7 @@ class Step(Struct, omit_defaults=True, rename=by_position(), gc=False):
     inheriting: Inheriting = field(default_factory=Inheriting)
     state: StepStateName = "pending"
     due_at: int | None = None  # when `decide` must next look at it
-    is_counted: bool = False  # against the limit on steps, which happens when it first starts
+    is_counted: bool = False  # it has been counted against the limit on steps, as it is when it first starts
 
     # Once it has ended.
     port: str | None = None
@@ -164,7 +164,10 @@ class Step(Struct, omit_defaults=True, rename=by_position(), gc=False):
 
     @property
     def has_finished_rounds(self) -> bool:
-        """Whether it is a loop with a child that completed. Only the loop's `compensate` is for that work."""
+        """Whether it is a call or a loop, and a child of it has completed.
+
+        Such a child does not compensate its own work, so only this step's `compensate` can.
+        """
         return self.call.has_completed_child or self.call.iteration > 0 or self.port == "exhausted"
 
     def is_listening(self, reason: Reason, at: int) -> bool:

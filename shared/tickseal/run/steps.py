@@ -7,7 +7,7 @@ from tickseal.errors import Corrupt
 from tickseal.run import approvals, attempts, children, compensation, graph, lists, signals
 from tickseal.run.events import StepCancelled, StepFailed, StepSkipped, StepSucceeded, StepWaiting, StepWoken
 from tickseal.run.fields import SIGNAL, Signal
-from tickseal.run.inheritance import steps as inheritance
+from tickseal.run.inheritance import take_up
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 
@@ -22,7 +22,7 @@ def step_waiting(state: RunState, event: StepWaiting, at: int) -> None:
     elif event.reason == "child":
         children.note_child(state, step, event)
     elif event.reason == "outcome_unknown" or event.reason == "changed":
-        state.in_doubt.put(step.path, event.reason)
+        state.to_resolve.put(step.path, event.reason)
     elif event.signal is not None:
         signals.listen(state, step, event.signal)
 
@@ -43,7 +43,7 @@ def step_woken(state: RunState, event: StepWoken, at: int) -> None:
 
 def step_succeeded(state: RunState, event: StepSucceeded, at: int) -> None:
     before, node = state.step_of(event), state.node(event.step)
-    step = graph.move(state, inheritance.note_result(state, before, event), "succeeded")
+    step = graph.move(state, take_up.note_result(state, before, event), "succeeded")
     attempts.end_attempt(state, step, event, None, None)
     if before.items:
         if not lists.is_complete(before.items):
@@ -55,7 +55,7 @@ def step_succeeded(state: RunState, event: StepSucceeded, at: int) -> None:
         if node.approval and step.approved_input is None:
             raise Corrupt(f"Step {step.path} succeeds without an approval.")
     step.port, step.output, step.error = event.port, event.output, None
-    inheritance.settle_resumed(state, step, node)
+    take_up.settle_resumed(state, step, node)
     # What a redrive has inherited is compensated after its own work, and from another stack.
     if node.compensation and not step.items and step.inheriting.entry is None:
         compensation.remember(state, step)
@@ -63,7 +63,7 @@ def step_succeeded(state: RunState, event: StepSucceeded, at: int) -> None:
 
 
 def step_failed(state: RunState, event: StepFailed, at: int) -> None:
-    step = graph.move(state, inheritance.note_result(state, state.step_of(event), event), "failed")
+    step = graph.move(state, take_up.note_result(state, state.step_of(event), event), "failed")
     attempts.end_attempt(state, step, event, event.error, None)
     step.port, step.output, step.error = event.port, event.output, event.error
     step.is_cut_short = state.is_winding_down(step)
@@ -89,14 +89,18 @@ def step_cancelled(state: RunState, event: StepCancelled, at: int) -> None:
 
 
 def _ended(state: RunState, edited: Step, port: str | None) -> None:
-    """`port` is the one whose edges are taken, if any."""
+    """Pass on a step's end to its list, to the step that it compensates, or to the steps after it.
+
+    `port` is the one whose edges are taken, if any.
+    """
     if edited.path.is_compensation:
         compensation.compensation_ended(state, edited)
         return
     node = state.node(edited.path)
     may_have_acted = (edited.is_in_doubt and node.is_external) or (node.calls and edited.has_finished_rounds)
     if node.compensation and may_have_acted and edited.state != "succeeded" and not edited.items:
-        state.uncompensated.put(edited.path, True)  # it gave no output, which its `compensate` would need
+        # It cannot be compensated, as `compensate` needs its output.
+        state.uncompensated.put(edited.path, True)
     if edited.path.is_item:
         lists.item_ended(state, edited)
         return

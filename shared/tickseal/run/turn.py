@@ -16,9 +16,10 @@ from tickseal.run.view import View
 
 
 class Turn(View):
-    """Each event is folded as it is emitted, so that the next decision sees it.
+    """Collects one writer's events, and folds each at once so that the next decision sees it.
 
-    A `Step` that was read before an event stays as it was. `fold.new_turn` makes a turn.
+    The fold replaces a `Step` with a changed copy, so read the step from the state again after an event.
+    `fold.new_turn` makes a turn.
     """
 
     def __init__(

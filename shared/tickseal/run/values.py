@@ -24,12 +24,18 @@ _decode = json.JSONDecoder().raw_decode  # stored JSON has no space around it to
 
 
 class Values:
-    """A blob never changes, so code that reads one through `fetch` is still pure."""
+    """Turns one run's values into references, and references back into values.
+
+    It reads blobs through `fetch`. A blob never changes, so code that reads one is still pure.
+    """
 
     def __init__(
         self, owner: str, fetch: Callable[[str], bytes], shared: Cache | None = None, own: Cache | None = None
     ) -> None:
-        """`shared` outlives this object, so a run that is loaded again need not parse its input again."""
+        """`owner` is the run's id. `shared` and `own` are caches of parsed values.
+
+        `shared` outlives this object, so a run that is loaded again need not parse its input again.
+        """
         self._owner = owner
         self._fetch = fetch
         self._shared = shared
@@ -44,7 +50,10 @@ class Values:
         self._own = Cache(CACHE_BYTES_MAX)
 
     def put(self, value: Json, what: str) -> Inline | Blob:
-        """Raises InvalidInput, which names the value as `what`, if it is not JSON or is too large."""
+        """Store a user's value, and return its reference.
+
+        Raises InvalidInput, which names the value as `what`, if it is not JSON or is too large.
+        """
         return self.put_encoded(checked(value, what), value_hash(value))
 
     def put_encoded(self, data: bytes, known_hash: str | None = None) -> Inline | Blob:

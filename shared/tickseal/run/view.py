@@ -32,7 +32,11 @@ class View:
         return self.scope_at(step.path, node, step.compensating.item if step.compensating else None)
 
     def scope_at(self, path: StepPath, node: Node, compensated: Step | Finished | None) -> Scope:
-        """An item's compensation reads that item's result, which is `compensated`, in place of the list's."""
+        """The scope of the step, item or compensation at this path.
+
+        Where an item's compensation names its own step, it sees `compensated`, which is that one item's
+        result, and not the result of the whole list.
+        """
         if path.block is None:
             return self.scope(node.reads)
         scope = self.scope((read for read in node.reads if read != path.id), reads_input=node.reads_input)
@@ -43,7 +47,10 @@ class View:
         return scope
 
     def input_of(self, step: Step, node: Node) -> Json:
-        """Raises InvalidInput if its expressions fail. The log keeps no input, only what it was made from."""
+        """Evaluate the step's input. Raises InvalidInput if its expressions fail.
+
+        The log does not keep most inputs, so they are worked out again from the values that they read.
+        """
         if step.compensating and step.compensating.borrowed:
             return self.values.get(step.compensating.input)
         return node.bindings(self.scope_of(step, node))

@@ -29,7 +29,7 @@ class AwsEndpoint:
         self._lock = threading.Lock()
 
     def connect(self, moto: App, functions: Functions) -> None:
-        """They come later, as their environment holds this endpoint's address."""
+        """Set where requests go. This comes after `__init__`, as the functions need this address first."""
         self._moto, self._functions = moto, functions
 
     def __call__(self, request: Request) -> Response:
@@ -54,7 +54,7 @@ class AwsEndpoint:
 
 
 def own_moto() -> App:
-    """In this process and on no port, so that nothing can go round the lock."""
+    """A moto that runs in this process and on no port, so that no request can bypass the lock."""
     from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
     from werkzeug.test import Client
 

@@ -79,7 +79,10 @@ class Service:
         self._client: Any = None
 
     def call(self, operation: str, refusal: str | None = None, **request: Any) -> Reply:
-        """Repeats conflicts and throttles, which the SDK leaves alone inside a transaction."""
+        """Call one operation. Raises `Refused` for the error code `refusal`, and Unavailable for any other.
+
+        It retries conflicts and throttles, which the SDK does not when they happen inside a transaction.
+        """
         give_up_at = time.monotonic() + _BUSY_SECONDS_MAX
         attempt, repeated = 0, False
         with self.explaining():

@@ -99,7 +99,7 @@ class DynamoStore:
         for page in self._pages(
             "p = :p AND s >= :s", {":p": first["p"], ":s": first["s"]}, ConsistentRead=True
         ):
-            yield list(map(items.record_of, page))
+            yield list(map(items.inheritance_of, page))
 
     def head(self, key: RunKey) -> Head | None:
         item = self._get(items.head_key(key))

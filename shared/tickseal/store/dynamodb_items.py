@@ -68,7 +68,7 @@ def record_item(key: RunKey, record: Record) -> Item:
     return encode(record_key(key, record.seq) | {"f": FORMAT, "b": record.body, "g": record.signature})
 
 
-def record_of(item: Item) -> Record:
+def inheritance_of(item: Item) -> Record:
     values = decode(item)
     return Record(int(values["s"]), values["b"], values["g"])
 

@@ -30,7 +30,10 @@ class DocumentKey(NamedTuple):
 
 
 class Record(NamedTuple):
-    """One link of a run's chain. `seq` counts from 0. The body holds a random write id."""
+    """One signed record of a run's log. `seq` counts from 0.
+
+    The body holds a random write id, so a writer can tell its own record from a rival's.
+    """
 
     seq: int
     body: bytes
@@ -56,7 +59,11 @@ class Head:
 
 
 class Park(NamedTuple):
-    """What a park must prove: the head's tip is the one read and, if given, `next_seq` is still free."""
+    """The conditions for writing a head, which make sure that nobody else has written since it was read.
+
+    The stored head must still have `tip_seq`. If `next_seq` is given, the log must have no record of that
+    number.
+    """
 
     tip_seq: int
     next_seq: int | None
@@ -118,7 +125,10 @@ class Store(Protocol):
         """The log from that record on, in order, in non-empty pages of bounded size."""
 
     def head(self, key: RunKey) -> Head | None:
-        """A field that is damaged reads as a stand-in, which the run's next park writes over."""
+        """The run's head, or None if there is no such run.
+
+        A damaged field reads as a safe default, which the run's next park writes over.
+        """
 
     def heads(self, tenant: str, where: HeadFilter, before: tuple[int, str] | None = None) -> Iterator[Head]:
         """Lazily, by falling `(started_at, run_id)`, starting below `before`. Tips may be out of date."""
@@ -130,7 +140,7 @@ class Store(Protocol):
         """
 
     def document(self, key: DocumentKey) -> Document | None:
-        """This and `documents` may raise `LostBody`."""
+        """The document, or None if there is none. This and `documents` may raise `LostBody`."""
 
     def documents(
         self, tenant: str, kind: str, prefix: str = "", after: str | None = None, reverse: bool = False
@@ -141,13 +151,13 @@ class Store(Protocol):
         """Replace that revision, where 0 is none, with a body of any size. False if it has moved on."""
 
     def delete_document(self, key: DocumentKey, revision: int) -> bool:
-        """False if another revision is there. A document put again afterwards counts from 1 again."""
+        """Delete that revision. False if another is there. One that is put again afterwards counts from 1."""
 
     def tenants(self) -> list[str] | None:
         """Every tenant that has published, or None if finding them would take a scan."""
 
     def blob(self, tenant: str, name: str) -> bytes | None:
-        """A name is the digest of the bytes. For a run's values, that run's id and a `/` come first."""
+        """The blob of that name, or None. A name is `DIGEST` or, for a run's values, `RUN_ID/DIGEST`."""
 
     def put_blob(self, tenant: str, name: str, data: bytes) -> None: ...
 

@@ -47,7 +47,7 @@ def check_format(found: int, what: str) -> None:
 
 
 def check_head_changes(changes: dict[str, Any]) -> None:
-    """A breach is a bug in the caller, and must show on either store."""
+    """Raise ValueError for changes that `Store.write` does not allow, so that both stores refuse them."""
     if fixed := changes.keys() - _CHANGEABLE:
         raise ValueError(f"These are not fields of a head that can change: {sorted(fixed)}")
     if 0 < len(changes.keys() & _LISTED) < len(_LISTED):

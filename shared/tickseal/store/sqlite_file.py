@@ -84,7 +84,11 @@ class SqliteFile:
         return self.execute(sql, values)[0]
 
     def atomically(self, change: Callable[..., T], *args: Any) -> T:
-        """Run a change under the write lock. To refuse, it must return before its first write."""
+        """Run a change in a transaction: its own, or the one that `share_commit` has open.
+
+        Nothing is rolled back when the change returns, so one that finds a conflict must return before its
+        first write.
+        """
         with self._lock:
             if not self._sharing:
                 return self.share_commit([lambda: self.atomically(change, *args)])[0]

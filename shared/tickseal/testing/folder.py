@@ -22,7 +22,10 @@ def without_chat(settings: Settings) -> Settings:
 
 @contextmanager
 def registry_in(folder: Path, reference: str | None) -> Iterator[Registry]:
-    """Projects in one test session may each have a module `handlers`, so it is put back afterwards."""
+    """Load the project's registry, and restore `sys.modules` afterwards.
+
+    Several projects in one test session may each have a module named `handlers`.
+    """
     package = (reference or "").partition(":")[0].partition(".")[0]
     before = _modules_of(package)
     files = (getattr(module, "__file__", None) for module in before.values())

@@ -26,11 +26,11 @@ class InlineExecutor:
         self._order = count()
         self._flying: list[tuple[int, int, Any, bytes]] = []  # a heap, by when each call ends
 
-    def submit(self, ticket: Any, request: bytes, timeout_ms: int) -> None:
+    def submit(self, token: Any, request: bytes, timeout_ms: int) -> None:
         reply, takes_ms = self._answer(request)
         if takes_ms >= timeout_ms:
             reply, takes_ms = TIMED_OUT, timeout_ms
-        heapq.heappush(self._flying, (self._clock.now_ms() + int(takes_ms), next(self._order), ticket, reply))
+        heapq.heappush(self._flying, (self._clock.now_ms() + int(takes_ms), next(self._order), token, reply))
 
     def collect(self, wait_ms: int) -> list[tuple[Any, bytes]]:
         if wait_ms and self._flying:  # nothing outside can write meanwhile, so there is no need to poll

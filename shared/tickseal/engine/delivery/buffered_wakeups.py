@@ -1,4 +1,4 @@
-"""Collects a tick's wake-ups and sends them in the background, as the queue can hang for over 20 s."""
+"""Collects a tick's wake-ups and sends them in the background, as a call to SQS can hang for over 20 s."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -36,7 +36,10 @@ class BufferedWakeups(Wakeups):
             self._waiting.clear()
 
     def finish(self, left_ms: int) -> None:
-        """Wait until all are sent. The last come after the last park, so they get a moment in any case."""
+        """Wait until all are sent, for at most the time that the tick has left.
+
+        It allows `STALL_MS` even if no time is left, as the last wake-ups come from the tick's last parks.
+        """
         give_up_at = self._background.now_ms() + max(min(left_ms, PATIENCE_MS), STALL_MS)
         self.dispatch()
         while self.is_pending and (wait_ms := give_up_at - self._background.now_ms()) > 0:

@@ -16,7 +16,8 @@ from tickseal.store.port import RunKey, Store
 
 MESSAGES_AT_ONCE = 64
 RETRY_MS_MIN = 5_000
-SLOW_RECEIVERS = (GATEWAY, LINEAGE)  # one may hang, and the other reads many logs
+# The gateway may hang on a chat tool, and a lineage has many logs to read.
+SLOW_RECEIVERS = (GATEWAY, LINEAGE)
 
 
 class Delivery(NamedTuple):
@@ -86,9 +87,10 @@ class Outbox:
             self._note(envelopes, delivery)
 
     def due_at(self, state: RunState, now: int) -> int | None:
-        """When to try again.
+        """When the run is next due for its outbox, or None if that is empty.
 
-        A failed message waits for half its age, which is a backoff that needs no state.
+        After a failure it waits for half the age of its oldest message, which is a backoff that needs no
+        state.
         """
         if not state.outbox:
             return None

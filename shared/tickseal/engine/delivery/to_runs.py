@@ -14,14 +14,17 @@ from tickseal.journal.journal import Journal, Ledger
 from tickseal.run import inbox, signals
 from tickseal.run.events import Redriven
 from tickseal.run.fields import Called, Started, StartOutcome, error
-from tickseal.run.inheritance import steps as inheritance
+from tickseal.run.inheritance import take_up
 from tickseal.run.messages import CallChild, Envelope, StartRun, run_named, to_run
 from tickseal.run.turn import Turn
 from tickseal.store.port import RunKey
 
 
 def receive(ledger: Ledger, journals: JournalCache, sender: RunKey, envelopes: list[Envelope]) -> Delivery:
-    """A message that comes twice changes nothing, and one for a run that has ended counts as delivered."""
+    """Deliver one run's messages to another run, which they may create.
+
+    A message that comes twice changes nothing, and one for a run that has ended counts as delivered.
+    """
     key = RunKey(sender.tenant, run_named(envelopes[0].to))
     others = [each for each in envelopes if not isinstance(each.message, CallChild | StartRun)]
     tell = partial(inbox.take, sender.run_id, others)
@@ -69,7 +72,7 @@ def _call(ledger: Ledger, sender: str, key: RunKey, message: CallChild, tell: Ca
     def begin(turn: Turn) -> None:
         signals.pass_on(turn, signals.loaded(turn.values, message.unread), sender)
         if message.inheritance:
-            inheritance.inherit(turn, message.inheritance, terms=message.terms)
+            take_up.inherit(turn, message.inheritance, terms=message.terms)
         tell(turn)
 
     create(ledger, journal, new, begin)

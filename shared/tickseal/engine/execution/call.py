@@ -12,7 +12,7 @@ from tickseal.catalog.context import Context, Pending, Permanent, RetryAfter
 from tickseal.catalog.registry import Registry
 from tickseal.engine.execution.calling import arguments, memos, outputs
 from tickseal.engine.execution.calling.failures import Failure, described, judged
-from tickseal.engine.execution.calling.finder import Finder
+from tickseal.engine.execution.calling.finder import SecretFinder
 from tickseal.engine.execution.calling.logs import masked_logs
 from tickseal.engine.execution.calling.masks import Masker
 from tickseal.engine.execution.calling.process_state import isolated
@@ -23,7 +23,10 @@ _log = logging.getLogger("tickseal.handler")
 
 
 def call(registry: Registry, request: bytes, on_tasks_left: Callable[[], object] = bool) -> bytes:
-    """`on_tasks_left` is called if the handler returned with async tasks or timers to cancel."""
+    """Call the handler that the request names, and return the encoded reply.
+
+    `on_tasks_left` is called if the handler returned with async tasks or timers to cancel.
+    """
     return isolated(_Attempt(registry, request, on_tasks_left).reply)
 
 
@@ -45,7 +48,11 @@ class _Attempt:
             return self._run()
 
     def _run(self) -> bytes:
-        """A broken contract is broken on every attempt, so only the handler's own exceptions are retried."""
+        """Read the input, call the handler and encode its output.
+
+        An input or output that breaks the contract would do so on every attempt, so it is refused for good.
+        Only the handler's own exceptions are retried.
+        """
         try:
             args = self._arguments()
         except (Permanent, RetryAfter) as fault:  # from a validator, before anything was done
@@ -79,7 +86,7 @@ class _Attempt:
         return awaited(answer, self._on_tasks_left)
 
     def _stored(self, answer: Any) -> bytes:
-        finder, cost = Finder(self._secrets) if self._secrets else None, self._context.cost
+        finder, cost = SecretFinder(self._secrets) if self._secrets else None, self._context.cost
         if isinstance(answer, Pending):
             reply = Reply("polled", after_ms=_wait_ms(answer.after), cost=cost)
             data = memos.stored(answer.memo, finder, f"The memo of {self._handler.uses}")

@@ -85,7 +85,11 @@ class Deployment:
         return Obstacle("connection", why) if why else None
 
     def is_idempotent(self, node: Node) -> bool:
-        """As sealed, or because the handler sends its key to a provider that deduplicates."""
+        """Whether the step is safe to repeat.
+
+        It is if its sealed contract says so, or if its handler sends the idempotency key to a provider that
+        deduplicates.
+        """
         if node.is_idempotent:
             return True
         use = self._connection_use(node)
@@ -101,7 +105,7 @@ class Deployment:
     def access_for(self, tenant: str, node: Node) -> Access:
         """The step's secrets and connection, as `obstacle` last read them.
 
-        So this cannot fail after a lease.
+        It does not read the vault again, so it cannot fail once the step is leased.
         """
         slots = {slot: self._secrets.last_read(tenant, reference) for slot, reference in node.secrets.items()}
         return Access(slots, self._connection(tenant, node), self._settings.fetch.private_hosts)

@@ -1,9 +1,11 @@
-"""Parts a forked process from the connections that it inherited.
+"""Cuts a forked process off from the connections that it inherited.
 
 Two processes that read one connection get each other's replies. So each inherited socket is replaced by one
-that is at its end, which a pool takes for a dropped connection and opens anew. Only the descriptor is
-replaced: nothing is sent, so the parent's connection and its TLS session go on. Locked files, and files and
-pipes that are only written to, stay as they are, as the worker's lock, logs and queues to the parent need.
+that is already at end of file. A connection pool takes that for a dropped connection, and opens a new one.
+Only the descriptor is replaced and nothing is sent, so the parent's connection and its TLS session go on.
+
+Locked files, and files and pipes that are only written to, stay shared. The worker's lock, the logs and any
+queue to the parent depend on that.
 """
 
 import fcntl
@@ -23,7 +25,10 @@ _STANDARD_STREAMS = (0, 1, 2)
 
 
 def part_from_worker(own_pipe: int) -> None:
-    """For a new child of the worker. A call that forks later gets the same for its own children."""
+    """Cut a new child of the worker off from the sockets, pipes and event loops that it inherited.
+
+    If a handler forks later, the sockets of its children are replaced in the same way.
+    """
     handlers = _log_handlers()
     kept = {own_pipe, *map(_lambda_log, handlers)}
     _replace_sockets(lambda inherited: inherited.fileno() in kept)
@@ -94,7 +99,10 @@ def _replacement(inherited: socket.socket) -> socket.socket:
 
 
 def _end_read_pipes() -> None:
-    """Put each pipe that is open for reading at its end. One from a helper process is a connection too."""
+    """Replace each pipe that is open for reading with /dev/null.
+
+    A pipe from a helper process is a connection too, and two readers would take each other's data.
+    """
     with open(os.devnull, "rb", buffering=0) as ended:  # noqa: PTH123
         for number in list(_descriptors(stat.S_ISFIFO)):
             if fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:

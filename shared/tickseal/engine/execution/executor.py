@@ -10,10 +10,10 @@ class Executor(Protocol):
     def worker(self) -> str:
         """The name on this executor's leases."""
 
-    def submit(self, ticket: Any, request: bytes, timeout_ms: int) -> None: ...
+    def submit(self, token: Any, request: bytes, timeout_ms: int) -> None: ...
 
     def collect(self, wait_ms: int) -> list[tuple[Any, bytes]]:
-        """The tickets and replies of finished calls, waiting up to that long for the first."""
+        """The tokens and replies of finished calls, waiting up to that long for the first."""
 
     def is_dead(self, worker: str) -> bool:
         """Whether it is proven that another worker and all its handlers are gone."""

@@ -22,7 +22,7 @@ _forking = threading.local()  # the locks that this thread took in order to fork
 
 
 def watch(thread: threading.Thread) -> None:
-    """Call it once the thread has started."""
+    """Have a fork wait until this thread has ended or has run for `SETTLE_S`. Call it once it has started."""
     _settled_at[thread] = time.monotonic() + SETTLE_S
 
 

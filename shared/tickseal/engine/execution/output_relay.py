@@ -17,7 +17,10 @@ _PIPE_BYTES = 2**16  # what a pipe holds, so that one read empties it
 
 
 class Relay:
-    """Made before the fork. The child takes `writer`, and the worker closes its own copy."""
+    """The pipe that carries one handler process's output to the worker, which masks it.
+
+    It is made before the fork. The child takes `writer`, and the worker closes its own copy.
+    """
 
     def __init__(self) -> None:
         self.reader, self.writer = Pipe(duplex=False)

@@ -58,7 +58,7 @@ def _serve(registry: Registry, relay: Relay, pipe: Connection) -> None:
 
 class _Call(NamedTuple):
     child: _HandlerProcess
-    ticket: Any
+    token: Any
     kill_at_s: float  # monotonic
 
 
@@ -89,7 +89,7 @@ class ProcessPool:
     def is_dead(self, worker: str) -> bool:
         return self._lock.is_dead(worker)
 
-    def submit(self, ticket: Any, request: bytes, timeout_ms: int) -> None:
+    def submit(self, token: Any, request: bytes, timeout_ms: int) -> None:
         if self._handlers != len(self._registry):  # a process has only the handlers that existed at its fork
             self._handlers = len(self._registry)
             self._end_idle()
@@ -104,7 +104,7 @@ class ProcessPool:
                 break
             except OSError:  # it died while idle, which is no fault of this step
                 self._end(child, thoroughly=False)
-        self._calls[child.pipe.fileno()] = _Call(child, ticket, kill_at_s)
+        self._calls[child.pipe.fileno()] = _Call(child, token, kill_at_s)
         self._poll.register(child.pipe.fileno(), select.POLLIN)
         if secrets:
             child.relay.hide(secrets)
@@ -121,7 +121,7 @@ class ProcessPool:
             for pipe in [pipe for pipe, running in self._calls.items() if now_s >= running.kill_at_s]:
                 overdue = self._take(pipe)
                 self._end(overdue.child, thoroughly=True)
-                replies.append((overdue.ticket, TIMED_OUT))
+                replies.append((overdue.token, TIMED_OUT))
         return replies
 
     def abort(self) -> None:
@@ -166,19 +166,19 @@ class ProcessPool:
         except (EOFError, OSError):
             code = self._end(finished.child, thoroughly=False)
             if code == -signal.SIGALRM:
-                return finished.ticket, TIMED_OUT
+                return finished.token, TIMED_OUT
             how = (
                 f"was ended by signal {-code} ({signal.strsignal(-code)})"
                 if code < 0
                 else f"exited with code {code}"
             )
-            return finished.ticket, failure("crashed", "crash", f"The handler's process {how}.")
+            return finished.token, failure("crashed", "crash", f"The handler's process {how}.")
         finished.child.relay.pass_on()
         if reply.startswith(_SPENT):
             self._end(finished.child, thoroughly=False)
         else:
             self._idle.append(finished.child)
-        return finished.ticket, reply[1:]
+        return finished.token, reply[1:]
 
     def _spawn(self) -> _HandlerProcess:
         self._reaper = self._reaper or Reaper()

@@ -1,8 +1,10 @@
 """Concurrency keys: a document of the runs that hold each key, and a queue of those that wait for it.
 
-A run asks and releases through its outbox, so a crash only repeats either. An asker writes its place before
-it reads the holders, and a releaser writes the holders before it reads the queue: one sees the other.
-Both documents repeat what the runs' logs say, so a damaged one is rebuilt from those.
+A run asks for its key, and releases it, through its outbox, so a crash can only make it do either twice. A
+run that asks writes its place in the queue before it reads the holders. A run that releases writes the
+holders before it reads the queue. So if the two race, at least one sees the other.
+
+The documents only repeat what the runs' logs say, so a damaged one is rebuilt from those.
 """
 
 from collections.abc import Callable, Iterator
@@ -87,8 +89,8 @@ def note_abandoned(ledger: Ledger, run: RunKey, workflow: str) -> None:
 
     Such a run cannot release its key, and only the engine may admit the next one.
     """
-    # A note is a document of the queue's kind, which an operator may write. Its leading / is in no key's
-    # queue.
+    # A note is stored as a queue document, because an operator may write those. Its name starts with `/`, so
+    # it is not part of any key's queue.
     note, now = DocumentKey(run.tenant, QUEUE_KIND, f"/{workflow}/{run.run_id}"), ledger.clock.now_ms()
     ledger.store.put_document(note, b"{}", 0, now)
     ledger.wake(Wake(None, now))
@@ -99,7 +101,8 @@ def reclaim(ledger: Ledger, note: DocumentKey) -> list[RunKey]:
 
     An abandoned run's log cannot say which key it holds, so all the keys of its workflow are looked at.
     """
-    if not note.name.startswith("/"):  # a place, which only damage makes due: take it out of the index
+    # This is a place in a queue and not a note. Only damage makes one due, so take it out of the index.
+    if not note.name.startswith("/"):
         if (place := read_document(ledger.store, note, int)).revision:
             ledger.store.put_document(note, canonical(place.value), place.revision)
         return []
@@ -226,12 +229,12 @@ def _holders_max(ledger: Ledger, place: Found[int]) -> int:
 
 
 def _places(ledger: Ledger, tenant: str, under: str, *, reverse: bool = False) -> Iterator[Found[int]]:
-    """Of one key, or of all the keys of a workflow, in order."""
+    """The places in the queue of one key, or in the queues of all of a workflow's keys, in order."""
     return read_documents(ledger.store, tenant, QUEUE_KIND, int, f"{under}/", reverse)
 
 
 def _revision(ledger: Ledger, note: DocumentKey) -> int:
-    """A note says all by its name, so its body does not matter."""
+    """The note's revision, or 0 if there is none. Its name says everything, so a damaged body is ignored."""
     return read_document(ledger.store, note, dict[str, Json]).revision
 
 

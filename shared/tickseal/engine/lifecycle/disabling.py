@@ -45,5 +45,8 @@ def switch(
 
 
 def _reasons(found: Found[dict[str, str]]) -> dict[str, str]:
-    """A damaged document may have disabled anything, so it disables the workflow until someone enables it."""
+    """The reason for each disabled version.
+
+    A damaged document may have disabled anything, so it disables the whole workflow until someone enables it.
+    """
     return {_EVERY_VERSION: _DAMAGED} if found.is_damaged else found.value or {}

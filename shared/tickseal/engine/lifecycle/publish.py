@@ -16,7 +16,10 @@ _FINGERPRINT = re.compile(rb"sha256:[0-9a-f]{64}")
 
 
 def publish(ledger: Ledger, tenant: str, sealed: Sealed, text: str, actor: str) -> tuple[Version, bool]:
-    """The version, and whether it is new. `text` is kept beside it, as the start of the next draft."""
+    """Store the program as a new version, unless it is the latest. Returns that, and whether it is new.
+
+    `text` is kept beside it, as the start of the next draft.
+    """
     published = _add_version(ledger, tenant, sealed, text, actor)
     # Also when nothing is new, so that publishing again makes good a crash between the two.
     schedules.follow(ledger, tenant, sealed.name, sealed.document["schedule"])
@@ -44,7 +47,10 @@ def _add_version(ledger: Ledger, tenant: str, sealed: Sealed, text: str, actor: 
 
 
 def _pin_contracts(ledger: Ledger, tenant: str, contracts: Json) -> None:
-    """The first publish of `name@N` fixes its contract for good."""
+    """Store each handler's fingerprint, and refuse one that differs from what is already stored.
+
+    So the first publish that uses `name@N` fixes its contract for good.
+    """
     store = ledger.store
     wanted = {
         DocumentKey(tenant, CONTRACT_KIND, uses): contract["fingerprint"].encode()
@@ -66,7 +72,7 @@ def _pin_contracts(ledger: Ledger, tenant: str, contracts: Json) -> None:
 
 
 def _read_pin(store: Store, key: DocumentKey) -> Document:
-    """One that is missing has the revision 0."""
+    """The document with a handler's pinned fingerprint. One that is missing has the revision 0."""
     try:
         return store.document(key) or Document(key, 0, b"")
     except LostBody as lost:

@@ -61,7 +61,10 @@ def follow(ledger: Ledger, tenant: str, workflow: str, schedule: Json) -> None:
 
 
 def fire(ledger: Ledger, key: DocumentKey, due_at: int) -> RunKey | None:
-    """Start the run of the last slot that has passed. The slots before it become part of that run."""
+    """Start one run, for the last slot that has passed. Earlier slots get none, and count as its `missed`.
+
+    A slot is one of the times at which the schedule fires.
+    """
     found, now = read_document(ledger.store, key, Progress), ledger.clock.now_ms()
     if not found.revision:
         return None
@@ -128,7 +131,10 @@ def _start(ledger: Ledger, tenant: str, pin: Pin, schedule: Json, slot: str, mis
 
 
 def _progress(stored: Progress | None, schedule: Json, now: int) -> Progress:
-    """Where to go on from: the latest time that it was served until, of those that are not in the future."""
+    """The progress to go on from. A new or changed schedule begins now.
+
+    If a clock that was ahead has put `until` in the future, this goes back to its last value that is not.
+    """
     if stored is None or stored.times != _times(schedule):
         return Progress(_times(schedule), now)
     past = [at for at in (*stored.earlier, stored.until) if at <= now + SKEW_MS_MAX]

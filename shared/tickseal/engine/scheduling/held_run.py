@@ -18,7 +18,7 @@ from tickseal.run.turn import Turn
 
 
 class Phase(Enum):
-    """How what the tick has in memory stands to the run's log. Only the methods of `HeldRun` change it."""
+    """Whether the tick's copy of a run is up to date with its log. Only `HeldRun`'s methods change it."""
 
     STALE = "others may have appended, so it must be read before its next turn"
     CURRENT = "it is as its last turn left it"
@@ -108,7 +108,11 @@ class HeldRun:
         return Corrupt(cause)
 
     def _reconcile(self) -> None:
-        """Compare this tick's calls with the leases in the log, and end the leases that nobody will."""
+        """Bring this tick's results in line with the leases in the log that was just read.
+
+        It drops results that are already recorded. It adds a `crashed` result for each lease that nobody will
+        report on: one of a dead worker, or one of this worker with no call behind it.
+        """
         state, executor = self.journal.state, self._executor
         if self._phase is Phase.IN_DOUBT:  # the write that seemed to fail may have recorded these already
             self._results = [
@@ -136,7 +140,10 @@ class HeldRun:
     def _parking(
         self, allowance: Allowance, is_leaving: bool, turn: Turn, decision: Decision
     ) -> Parking | None:
-        """None, which leaves the head as it is, for as long as this tick will come back to the run."""
+        """When the run is next due, if this turn should park it.
+
+        None if this tick will come back to the run, which leaves the head as it is.
+        """
         state = turn.state
         wants_more = decision.lacks in ("steps", "processes") and not is_leaving
         may_deliver = turn.now < allowance.ends_at and self.outbox.has_work(state)

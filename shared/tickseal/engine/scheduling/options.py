@@ -36,7 +36,7 @@ class TickOptions:
     sweeps: bool = False  # look in the index too, after `only`
     helpers: Mapping[RunKey, int] = field(default_factory=dict)  # how many more ticks each run may call in
     rechecks: bool = True  # also look at blocked and leased runs that are not due yet
-    is_watchdog: bool = False  # it is the tick of the 15-minute rule
+    is_watchdog: bool = False  # it is the tick that a stack runs every 15 minutes, whatever else happens
     observe: Observer | None = None  # is given the events of each record, once that is durable
     should_stop: Callable[[], bool] = bool  # once it gives true, nothing new starts
 

@@ -14,7 +14,11 @@ _END_OF_TIME = 2**62
 
 class ReadyQueue:
     def __init__(self, store: Store, first: Iterable[RunKey], *, reads_index: bool, rechecks: bool) -> None:
-        """Without the index, the queue holds only the `first` runs and whichever they wake."""
+        """The queue starts with the `first` runs.
+
+        With `reads_index`, `fill` adds the runs that the store's index shows as due. With `rechecks`, it also
+        adds blocked and leased runs that are not due yet.
+        """
         self._store = store
         self._reads_index = reads_index
         self._recheck_at = 0 if rechecks else None
@@ -59,21 +63,22 @@ class ReadyQueue:
         due = self._store.due(now, DUE_AT_ONCE_MAX)
         if self._recheck_at is not None and has_come(self._recheck_at, now, RECHECK_EVERY_MS):
             self._recheck_at = now + RECHECK_EVERY_MS
-            # However far off they are due, as the clock that parked them may have been ahead.
+            # Take the blocked and leased runs whatever their `due_at`, as the clock that parked them may have
+            # been ahead.
             due += self._store.due(_END_OF_TIME, DUE_AT_ONCE_MAX, recheck_only=True)
-        for entry in _by_turns(due):
+        for entry in _round_robin(due):
             if isinstance(entry.key, RunKey):
                 self.add(entry.key)
         return {entry.key: entry.due_at for entry in due if isinstance(entry.key, DocumentKey)}
 
 
-def _by_turns(due: list[Due]) -> list[Due]:
+def _round_robin(due: list[Due]) -> list[Due]:
     """The oldest run of each workflow, then the second of each, so that no backlog fills a tick."""
     seen: Counter[tuple[str, str]] = Counter()
 
     def rank(entry: Due) -> int:
-        group = entry.key.tenant, entry.workflow
-        seen[group] += 1
-        return seen[group]
+        workflow = entry.key.tenant, entry.workflow
+        seen[workflow] += 1
+        return seen[workflow]
 
     return sorted(due, key=rank)

@@ -65,9 +65,10 @@ class Scheduler:
         return (each.held for each in self._active.values())
 
     def admit(self, now: int, *, is_open: bool) -> None:
-        """Make queued runs active.
+        """Move runs from the ready queue to the active ones, while there is room.
 
-        A tick that starts nothing more takes only those that it has yet to park.
+        Once the tick may start no more steps, it takes only the runs that it sent to the back of the queue,
+        as it must still park those.
         """
         if not is_open:
             self._active |= {key: _Slice(held, now) for key, held in self._sent_back.items()}
@@ -119,7 +120,7 @@ class Scheduler:
         )
 
     def wake(self, keys: Iterable[RunKey]) -> None:
-        """These runs have been written to, so each needs a turn."""
+        """Queue these runs, and have any that are held read again, as someone else has written to them."""
         for key in keys:
             self._queue.add(key)
             self.mark_stale(key)
@@ -129,7 +130,10 @@ class Scheduler:
             held.mark_stale()
 
     def mark_quiet_runs_stale(self, now: int) -> None:
-        """A run that writes learns of a cancel or a vote by losing an append. A quiet one must be read."""
+        """Have each run that has had no turn for `poll_ms` read again, so that it notices a cancel or a vote.
+
+        A run that keeps writing needs no such read: it finds out when it loses an append.
+        """
         for each in self._active.values():
             if each.last_turn_at <= now - self._poll_ms:
                 each.held.mark_stale()
@@ -144,7 +148,10 @@ class Scheduler:
         self.release(key, due_at, until)
 
     def _can_admit(self, now: int) -> bool:
-        """Runs are taken in batches, as a round that loads one takes two more round trips."""
+        """Whether to take runs from the queue now.
+
+        They are taken in batches, as a round that loads any run needs two more round trips to the store.
+        """
         room = self._runs_max - len(self._active)
         return len(self._queue) > 0 and room >= (1 if now >= self._admit_at else self._runs_max // 2)
 

@@ -38,7 +38,7 @@ from tickseal.run.messages import CONCURRENCY, GATEWAY, LINEAGE, RUN
 from tickseal.run.outlook import RECHECK_MS
 from tickseal.store.port import DocumentKey, RunKey
 
-TASKS_MS_MAX = 500  # at a stretch, while calls are in flight
+TASKS_MS_MAX = 500  # the longest that tasks may go on without a look for results, while calls are in flight
 GLANCE_MS_MAX = 50  # between two looks for results, while the tick waits for the background
 LINGER_MS_MAX = 3  # after a result, for others that could share its round
 SCHEDULES_CHECK_EVERY_MS = 60_000
@@ -85,7 +85,8 @@ class Tick:
         self._deliveries = Deliveries(self._background, slow_receivers)
 
         self._calls = 0  # in flight
-        self._tasks: dict[HeldRun | DocumentKey, Callable[[], None]] = {}  # in order, and one for each
+        # In order, and at most one for each run or document.
+        self._tasks: dict[HeldRun | DocumentKey, Callable[[], None]] = {}
         self._helpers = dict(options.helpers)
         self._woken: set[RunKey] = set()  # the runs that were parked with a wake-up of their own
         self._poll_at = 0
@@ -202,7 +203,7 @@ class Tick:
             self._call_for_help()
 
     def _act_on(self, held: HeldRun, turn: Appended[Decision]) -> None:
-        """The turn is durable, so its handlers may be called."""
+        """Act on a turn that is now durable: call its handlers, and let the run go if it parked."""
         held.turn_is_durable(turn)
         self._result.steps += turn.outcome.steps
         self._scheduler.count_steps(held.key, turn.outcome.steps)
@@ -259,7 +260,10 @@ class Tick:
             self._scheduler.suspend(key, now + STORE_PAUSE_MS, now + STORE_PAUSE_MS)
 
     def _call_for_help(self) -> None:
-        """Ask for one more tick for each run that lacks processes. That tick may ask again, up to a bound."""
+        """Ask for a helper tick for each run that has more ready steps than this tick has processes.
+
+        A helper may ask for another in turn, up to `HELPERS_MAX` in all.
+        """
         wakes = []
         for held in self._scheduler.active():
             if held.lacks == "processes" and (helpers := self._helpers.get(held.key, HELPERS_MAX)):
@@ -288,7 +292,7 @@ class Tick:
     def _deliver(self, held: HeldRun) -> None:
         """Deliver the run's next messages.
 
-        However they fare it gets another turn, to record that or to park.
+        Whether or not they arrive, the run gets another turn, in which it records the delivery or parks.
         """
         if not held.can_deliver:
             return
@@ -335,7 +339,8 @@ class Tick:
     def _linger(self, wait_ms_max: int) -> None:
         """Wait a moment for more results.
 
-        Those that share a round share a write, which on a slow store pays.
+        A run's results that are recorded in one round share one write, which is worth the wait on a slow
+        store.
         """
         until = self._clock.now_ms() + wait_ms_max
         while self._calls and (wait_ms := until - self._clock.now_ms()) > 0:
@@ -345,7 +350,10 @@ class Tick:
                 return
 
     def _wait_for_background(self, wait_ms: int) -> None:
-        """Wait for a thread or a call to end. No one wait covers both, so look at the calls now and then."""
+        """Wait until a background thread or a handler call ends.
+
+        No single system call waits for both, so this waits for the threads and polls the calls in between.
+        """
         calls, waited_ms = self._calls, 0
         while True:
             if calls:
@@ -367,7 +375,10 @@ class Tick:
 
 
 def _try_turn(held: HeldRun, allowance: Allowance, is_leaving: bool) -> Appended[Decision] | Exception:
-    """It returns a fault and does not raise it, as that would roll back the commit that other turns share."""
+    """Take the run's turn, and return its result or the exception that it raised.
+
+    Raising would roll back the commit that the other turns of this round share.
+    """
     try:
         return held.take_turn(allowance, is_leaving=is_leaving)
     except (NotFound, Unavailable) as fault:

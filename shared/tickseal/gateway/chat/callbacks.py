@@ -22,7 +22,10 @@ def header(headers: Mapping[str, str], name: str) -> str:
 
 
 def fresh_timestamp(headers: Mapping[str, str], name: str, now_ms: int) -> str:
-    """As it was sent, since that text is what was signed."""
+    """The timestamp in this header. Raises Forbidden unless it is within `WINDOW_S` of now.
+
+    It is returned as it was sent, since that text is what was signed.
+    """
     timestamp = header(headers, name)
     if not re.fullmatch("[0-9]{1,12}", timestamp):
         raise Forbidden(f"The header {name} must be whole seconds since 1970.")

@@ -23,7 +23,10 @@ class Response(NamedTuple):
         return 200 <= self.status < 300
 
     def refusal(self, tool: str, cause: Json = None, credential: str = "") -> Unavailable:
-        """The cause is the tool's own text, which may echo the credential."""
+        """The error for a reply that refuses the message.
+
+        `cause` is the tool's own text, which may echo the credential, so that is masked.
+        """
         words = f"HTTP {self.status}" + (f", {cause}" if cause else "")
         if self.status == 429:
             words += ", rate limited" + (f" for {self.retry_after} s" if self.retry_after else "")

@@ -100,5 +100,5 @@ class Discord:
 
 
 def _message(text: str) -> dict[str, Json]:
-    """An edit does not inherit `allowed_mentions`, so every message carries it."""
+    """The body of a message that mentions nobody. An edit does not inherit `allowed_mentions`."""
     return {"content": _FENCE.format(text), "allowed_mentions": {"parse": []}, "flags": _NO_EMBEDS}

@@ -107,6 +107,9 @@ class Slack:
 
 
 def _message(notification: str, text: str, *blocks: Json) -> dict[str, Json]:
-    """Slack parses the top-level `text`, so it holds no run data. A rich text element is taken literally."""
+    """The body of a message, with `text` in a rich text element, which Slack takes literally.
+
+    Slack does parse `notification`, the top-level text, so that must hold no run data.
+    """
     literal = {"type": "rich_text_preformatted", "elements": [{"type": "text", "text": text}]}
     return {"text": notification, "blocks": [{"type": "rich_text", "elements": [literal]}, *blocks]}

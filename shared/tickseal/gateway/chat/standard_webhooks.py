@@ -22,7 +22,11 @@ def sign(secret: str, id: str, timestamp_s: int, body: bytes) -> str:
 
 
 def verify(secret: str, headers: Mapping[str, str], body: bytes, now_ms: int) -> str:
-    """The event's id. Header names are in lower case. A malformed secret is our fault, so `Unavailable`."""
+    """Verify a webhook's signature and timestamp, and return its `webhook-id`.
+
+    Header names are in lower case. It raises Forbidden for a bad request, and Unavailable if our own secret
+    is malformed.
+    """
     event_id = header(headers, "webhook-id")
     if not _ID.fullmatch(event_id):
         raise Forbidden(f"The header webhook-id may have {ID_CHARS_MAX} characters, and no dot or space.")

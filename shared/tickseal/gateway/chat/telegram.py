@@ -71,7 +71,10 @@ class Telegram:
 
 
 def _message(target: str, text: str, keyboard: Json) -> dict[str, Json]:
-    """Even without a parse mode, Telegram finds links, mentions and commands, except inside `pre`."""
+    """The body of a message, with all its text marked as `pre`.
+
+    Anywhere else, Telegram finds links, mentions and commands even without a parse mode.
+    """
     return {
         "chat_id": target,
         "text": text,

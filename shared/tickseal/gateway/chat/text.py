@@ -38,7 +38,7 @@ def units(text: str) -> int:
 
 
 def line(text: str, units_max: int) -> str:
-    """Anyone's text as one inert line."""
+    """Untrusted text as one line, escaped so that it cannot pass for other parts, and cut to fit."""
     return _clipped(_escaped(text[: units_max + 1]), units_max)
 
 

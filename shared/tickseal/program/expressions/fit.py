@@ -50,7 +50,11 @@ class Fault(NamedTuple):
 
 
 class Fitter:
-    """Makes the types of literal maps, since their keys are held to more than those of passed values."""
+    """Checks whether one type can fit another.
+
+    It also makes the types of maps that a program spells out, as their keys are checked more strictly than
+    those of a value that is passed on.
+    """
 
     def __init__(self) -> None:
         # Both hold on to the schemas, so that no id is reused.

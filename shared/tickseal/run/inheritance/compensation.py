@@ -7,14 +7,14 @@ from msgspec import Raw
 from tickseal.base.values import encoded
 from tickseal.run.events import CompensationBegun, InheritedWorkListed
 from tickseal.run.inheritance import marks
-from tickseal.run.inheritance.record import Compensation, Entry, Place
+from tickseal.run.inheritance.tree import Compensation, Entry, Place
 from tickseal.run.turn import Turn
 
 
 def list_work(turn: Turn) -> None:
-    """Say once what is to be compensated, oldest first, and what cannot be."""
+    """Log the inherited entries that this run must compensate, oldest first, and those that it cannot."""
     state = turn.state
-    places = marks.index(turn).record.steps.values()
+    places = marks.index(turn).tree.steps.values()
     entries = [entry for place in places for entry in _answered_for(place, state.marks)]
     entries += [turn.values.get_declared(ref, Entry) for ref in state.gifts.values()]
     covered = {below.id for entry in entries for below in _covered_by(turn, entry)}
@@ -57,7 +57,7 @@ def begin(turn: Turn, entry_id: str) -> None:
 
 
 def _covered_by(turn: Turn, call: Entry) -> Iterator[Entry]:
-    """The work of a call's earlier children, if the call's earlier compensation is to be run for it."""
+    """The entries of a call's earlier children that its earlier `compensate` covers, if that is to run."""
     if (
         call.compensation
         and _is_usable(turn, call)
@@ -70,7 +70,7 @@ def _covered_by(turn: Turn, call: Entry) -> Iterator[Entry]:
 def _borrow(turn: Turn, event: CompensationBegun, compensation: Compensation) -> None:
     """Have the event run the earlier version's `compensate`.
 
-    That is read from the published version and not from the record, so that it keeps its gate.
+    That is read from the published version and not from the tree, so that it keeps its gate.
     """
     state, pin = turn.state, compensation.pin
     event.borrowed = f"{pin.seal} {compensation.step}"
@@ -83,9 +83,10 @@ def _borrow(turn: Turn, event: CompensationBegun, compensation: Compensation) ->
 
 
 def _is_usable(turn: Turn, entry: Entry) -> bool:
-    """Whether the entry's own compensation can run.
+    """Whether the `compensate` of the version that did the work can be run for this entry.
 
-    A call's cannot if another step now has some of its work.
+    It cannot without an input. Nor can a call's, if a person has given some of its child's work to another
+    step.
     """
     compensation = entry.compensation
     if compensation is None or compensation.input is None:

@@ -1,7 +1,8 @@
-"""Builds the record of a lineage from its logs, of any format.
+"""Builds a lineage's inheritance from its logs, of any format.
 
-The runs are taken oldest first, and the steps of each in the order in which they ended, with a child where
-its parent learnt of its end. Each step updates its own place, so what a run did not reach stays as it was.
+The runs are read oldest first, and the steps of each in the order in which they ended. A child run is read at
+the point where its parent learnt of its end. Each step updates only its own place in the tree, so what a run
+did not reach stays as the earlier runs left it.
 """
 
 from collections import Counter
@@ -28,8 +29,8 @@ from tickseal.run.events import (
     StepSucceeded,
 )
 from tickseal.run.inheritance import matching
-from tickseal.run.inheritance.provenance import Home, Provenance
-from tickseal.run.inheritance.record import (
+from tickseal.run.inheritance.provenance import Level, Provenance
+from tickseal.run.inheritance.tree import (
     START,
     Compensation,
     Effect,
@@ -72,11 +73,14 @@ def matters(event: Event) -> bool:
 
 
 def derive(runs: Iterable[Log], read: ReadChild, put: Callable[[Json], Ref]) -> Inheritance:
-    """`runs` are a first run and its redrives. `put` stores a value that the record refers to."""
-    record, lineage = Inheritance(), _Lineage(read, put)
+    """Build the inheritance of a first run and its redrives, which `runs` gives oldest first.
+
+    `read` loads a child run's log, and `put` stores a value that the inheritance refers to.
+    """
+    tree, lineage = Inheritance(), _Lineage(read, put)
     for log in runs:
-        _Run(lineage, log, record, ()).take_in()
-    return record
+        _Run(lineage, log, tree, ()).take_in()
+    return tree
 
 
 class _Lineage:
@@ -86,12 +90,12 @@ class _Lineage:
 
 
 class _Run:
-    """Takes one run's log into the inheritance at its level."""
+    """Adds what one run did to the inheritance: to the whole tree or, for a child run, to its branch."""
 
-    def __init__(self, lineage: _Lineage, log: Log, record: Inheritance, above: tuple[Home, ...]) -> None:
+    def __init__(self, lineage: _Lineage, log: Log, tree: Inheritance, above: tuple[Level, ...]) -> None:
         self._lineage, self._provenance = lineage, lineage.provenance
         self._view, self._state, self._events = log.view, log.view.state, log.events
-        self._record, self._above = record, above
+        self._tree, self._above = tree, above
         self._suspects = _suspects(self._state)
         self._items: dict[str, list[Item]] = {}  # by step id, in this run's order
         self._calls: dict[
@@ -106,13 +110,13 @@ class _Run:
         # Format 1 inherited by a step's name, whichever item had that position.
         self._by_name = {
             entry.step: entry
-            for place in (record.steps.values() if self._state.run.started.is_format_1_redrive else ())
+            for place in (tree.steps.values() if self._state.run.started.is_format_1_redrive else ())
             for entry in current_entries(item.place for item in place.items)
         }
 
     def take_in(self) -> None:
-        state, record = self._state, self._record
-        for place in record.steps.values():
+        state, tree = self._state, self._tree
+        for place in tree.steps.values():
             place.is_reached = False
         compensated = []
         for event in self._events:
@@ -132,21 +136,21 @@ class _Run:
         for step in [step for step in state.steps.values() if step.state in STEP_OPEN][::-1]:
             self._take_step(step)
         self._take_run()
-        self._provenance.note_run(state.program, record)
+        self._provenance.note_run(state.program, tree)
         self._provenance.compensate(compensated)
 
     def _take_run(self) -> None:
-        state, run, record = self._state, self._state.run, self._record
-        record.run, record.identity, record.input_hash = run.id, run.identity, run.started.input.hash
-        record.settled = {
+        state, run, tree = self._state, self._state.run, self._tree
+        tree.run, tree.identity, tree.input_hash = run.id, run.identity, run.started.input.hash
+        tree.finished_wiring = {
             node.id: matching.wiring_of(node)
             for node in state.program.nodes.values()
             if self._is_settled(node)
         }
-        record.unread = (record.unread if run.is_lineage_unreadable else []) + signals.unread(state)
+        tree.unread = (tree.unread if run.is_lineage_unreadable else []) + signals.unread(state)
         # Format 1 passed unread signals on without their ids, which then belong to no entry.
-        known = {entry.signal_key for entry in self._entries.values()} | {each.key for each in record.unread}
-        record.signal_keys = sorted((signals.own_keys(self._view) - known).union(record.signal_keys))
+        known = {entry.signal_key for entry in self._entries.values()} | {each.key for each in tree.unread}
+        tree.signal_keys = sorted((signals.own_keys(self._view) - known).union(tree.signal_keys))
         for entry_id, mark in state.marks.items():
             if mark == "released" and (entry := self._provenance.entry(entry_id)):
                 entry.is_released = True
@@ -159,16 +163,16 @@ class _Run:
         steps = self._state.items_of(step) if step.items and step.state == "succeeded" else [step]
         return all(step.path in self._entries and self._entries[step.path].result for step in steps)
 
-    def _homes(self, step: Step) -> tuple[Home, ...]:
-        """The places that lead from the top of the record to this step or item."""
-        place = self._record.steps.setdefault(step.path.id, Place())
-        homes = (*self._above, Home(self._record, step.path.id, place))
+    def _levels(self, step: Step) -> tuple[Level, ...]:
+        """The places that lead from the top of the tree to this step or item."""
+        place = self._tree.steps.setdefault(step.path.id, Place())
+        levels = (*self._above, Level(self._tree, step.path.id, place))
         if not step.path.is_item:
-            return homes
+            return levels
         return (
-            *homes,
-            Home(
-                self._record,
+            *levels,
+            Level(
+                self._tree,
                 step.path.id,
                 self._items_of(step.path.id, place)[step.path.index_in_block].place,
             ),
@@ -197,8 +201,8 @@ class _Run:
         if log is None:
             return
         step = self._state.find(sent.step)
-        homes = self._homes(step)
-        place = homes[-1].place
+        levels = self._levels(step)
+        place = levels[-1].place
         # Format 1 did not number its rounds, but a run's last child is that of the step's last round.
         last = step.call.iteration - (step.call.child is None)
         number = last - self._calls_to_come[step.path] if sent.iteration is None else sent.iteration
@@ -209,7 +213,7 @@ class _Run:
                 entry.result = None
         if number:
             place.rounds[number - 1].unread = []  # this round has been given them
-        _Run(self._lineage, log, child, homes).take_in()
+        _Run(self._lineage, log, child, levels).take_in()
         ended = log.view.state.run
         child.match = matching.round_match(sent.pin.seal, sent.input.hash)
         child.output, child.is_closed = ended.output, ended.state == "completed"
@@ -221,8 +225,8 @@ class _Run:
             return
         if step.state == "cancelled" and step.attempts.may_have_acted and not step.attempts.lease:
             return  # it was to go on with an effect in doubt, and was stopped before its call
-        homes = self._homes(step)
-        place = homes[-1].place
+        levels = self._levels(step)
+        place = levels[-1].place
         entry = self._inherited(step, place) or self._made(step, place)
         earlier = self._provenance.entry(entry.id)
         if earlier:  # it goes on with an effect that was in doubt, or has been given one
@@ -233,7 +237,7 @@ class _Run:
         place.entries.append(entry)
         place.current, place.is_reached = entry.id, True
         self._entries[step.path] = entry
-        self._provenance.note_entry(entry, homes)
+        self._provenance.note_entry(entry, levels)
         if entry.result:
             for closing in [place, *(place.below(entry) if entry.is_list else ())]:
                 for child in closing.current_rounds:
@@ -241,7 +245,7 @@ class _Run:
         if entry.rounds and matching.is_consequential(self._state.node(step.path), is_idempotent=True):
             completed = (child for child in place.current_rounds if child.output)
             for below in current_entries(each for child in completed for each in child.steps.values()):
-                if below.effect:  # the call's gate or `compensate` is for it
+                if below.effect:  # the call's gate or `compensate` covers its child's work
                     below.effect.is_consequential = True
 
     def _inherited(self, step: Step, place: Place) -> Entry | None:
@@ -305,11 +309,11 @@ class _Run:
             items = self._view.all_items(block.path)
             entry.matches = [matching.list_match(node, self._view.scope(node.reads), items)]
         else:
-            entry.result = None  # each item answers for itself
+            entry.result = None  # each item is inherited, or not, by its own entry
         return entry
 
     def _continuing(self, entry: Entry, step: Step, place: Place, *, has_acted: bool) -> Entry:
-        """The new entry, in place of the one that the step went on with, if there is one."""
+        """Return the new entry, merged with the earlier one whose work the step resumed, if there is one."""
         earlier = self._provenance.entry(step.inheriting.resumes) if step.inheriting.resumes else None
         if earlier is None and entry.effect and self._state.run.started.is_format_1_redrive:
             doubts = (each for each in place.entries if each.effect and each.effect.in_doubt)
@@ -345,7 +349,10 @@ class _Run:
         return None
 
     def _result(self, step: Step) -> Result | None:
-        """A failure that the program went on from stands, as what followed it has run."""
+        """The step's result, if a redrive may inherit it.
+
+        A failure may be inherited only if the program went on from it, as the steps after it have then run.
+        """
         node = self._state.node(step.path)
         if step.port is None:
             return None
@@ -396,7 +403,11 @@ def _leaves_work_behind(place: Place, earlier: Entry, call: Entry) -> bool:
 
 
 def _suspects(state: RunState) -> set[str]:
-    """The steps whose failures, if they stood, could make the redrive fail in just the same way."""
+    """The steps whose handled failures must not be inherited, as the redrive could then fail the same way.
+
+    They are the steps above the one that failed the run, if it failed by `core.fail` or on bad input or
+    output.
+    """
     error = state.run.error
     if not error or error.kind not in ("fail", "input", "output"):
         return set()

@@ -13,7 +13,7 @@ from tickseal.run.events import CheckDropped, CheckHeld, StepChecked, StepWaitin
 from tickseal.run.fields import Check, Hold, HoldCause
 from tickseal.run.inheritance import marks
 from tickseal.run.inheritance.matching import Judgement, Wanted, is_consequential
-from tickseal.run.inheritance.record import Entry, Index, handler_of
+from tickseal.run.inheritance.tree import Entry, Index, handler_of
 from tickseal.run.messages import CheckAnswered, CheckAsked, OrphansReleased, to_run
 from tickseal.run.paths import StepPath
 from tickseal.run.state import RunState
@@ -24,7 +24,10 @@ EFFECTS_SHOWN_MAX = 5
 
 
 def obstacles(state: RunState, index: Index, check: Check) -> tuple[HoldCause, list[Entry]] | None:
-    """Why the arbiter holds a step that has no effect of its own, with the first few effects that do it."""
+    """Why a step must wait as `changed`, with the first few effects in its way. None if it may run.
+
+    `state` and `index` are the arbiter's. The step is one that `judge` has found to be new.
+    """
     handler, likeness = check.handler, check.likeness
     alike = index.alike.get((handler, likeness), ())
     may_matter = check.is_consequential or handler in index.consequential
@@ -39,15 +42,18 @@ def obstacles(state: RunState, index: Index, check: Check) -> tuple[HoldCause, l
 
 
 def check_for(run_id: str, name: str, wanted: Wanted, judgement: Judgement, *, is_idempotent: bool) -> Check:
-    """The check for a step that has no effect of its own."""
+    """The question to put to the arbiter, for a step that `judge` has found to be new."""
     node = wanted.node
     matters = is_consequential(node, is_idempotent=is_idempotent)
     return Check(run_id, name, handler_of(node.uses), wanted.likeness, matters, judgement.since)
 
 
 def is_repeated_by(entry: Entry, check: Check) -> bool:
-    """Whether it would matter if the step did this again. The entry has the step's handler and input."""
-    return bool((check.is_consequential or entry.matters) and entry.order > check.since)
+    """Whether the step would repeat this effect in a way that matters.
+
+    The caller has already matched the entry to the step's handler and input.
+    """
+    return bool((check.is_consequential or entry.must_not_repeat) and entry.order > check.since)
 
 
 def first_few(entries: Iterator[Entry]) -> list[Entry]:
@@ -71,9 +77,10 @@ def watched(turn: Turn) -> dict[str, bool]:
 
 
 def hold_if_needed(turn: Turn, step: Step, check: Check, key: str | None) -> bool:
-    """Make the step wait if an effect elsewhere may be in its way, and return whether it does.
+    """Make the step wait if it might repeat another step's effect, and return whether it waits.
 
-    `key` is the one to run under, if the wait ends by itself.
+    The arbiter decides at once. A child run makes the step wait as `checking`, and asks the arbiter. `key` is
+    the idempotency key to run under, if the wait ends without a person.
     """
     state = turn.state
     if state.run.arbiter:
@@ -90,7 +97,7 @@ def hold_if_needed(turn: Turn, step: Step, check: Check, key: str | None) -> boo
 
 
 def take_check(turn: Turn, check: Check) -> None:
-    """A descendant's step asks whether it may run."""
+    """Answer a descendant's step that asks whether it may run. Any run but the arbiter passes that up."""
     if turn.state.run.arbiter:
         turn.tell_parent(lambda caller: CheckAsked(caller, check))
     elif found := obstacles(turn.state, marks.index(turn), check):
@@ -101,7 +108,10 @@ def take_check(turn: Turn, check: Check) -> None:
 
 
 def take_answer(turn: Turn, path: StepPath, cause: HoldCause | None) -> None:
-    """The arbiter has answered one of this run's checks, perhaps not for the first time."""
+    """Let a step run, or make it wait as `changed`, as the arbiter has answered its check.
+
+    A check may be answered twice: first with a cause, and again when that cause is gone.
+    """
     step = turn.state.steps.get(path)
     hold = step and step.inheriting.hold
     if not (
@@ -119,7 +129,9 @@ def review(turn: Turn) -> bool:
     state = turn.state
     if not state.run.inheritance or state.run.arbiter or state.ended:
         return False
-    held = (step for path in state.in_doubt if (step := state.steps[path]).is_listening("changed", turn.now))
+    held = (
+        step for path in state.to_resolve if (step := state.steps[path]).is_listening("changed", turn.now)
+    )
     checks = [hold.check for step in held if (hold := step.inheriting.hold) and hold.check]
     cleared = [
         check for check in (*checks, *state.checks.values()) if not obstacles(state, marks.index(turn), check)
@@ -134,7 +146,7 @@ def review(turn: Turn) -> bool:
 
 
 def release(turn: Turn, handler: str) -> None:
-    """A person has said that this handler's orphans hold no step up."""
+    """Mark this handler's orphans as released, as a person asked. A child passes that up to the arbiter."""
     if turn.state.run.arbiter:
         turn.tell_parent(lambda caller: OrphansReleased(caller, handler))
     else:

@@ -1,4 +1,4 @@
-"""What has become of each lasting entry in this redrive.
+"""What has become of each inherited entry in this redrive, if it has an effect or a compensation.
 
 An entry with no mark is unclaimed, and its step may yet come. The marks, from weak to strong:
 
@@ -8,8 +8,9 @@ An entry with no mark is unclaimed, and its step may yet come. The marks, from w
     given     a person gave it to a waiting step, which has yet to take it
     claimed   its step took its result
     resumed   its step goes on with it, so its own compensation no longer fits
-    settled   this run owes nothing for it: it is compensated, or its step has it as a gift
-    moved     the same, but that step is not the one that made it
+    settled   this run need not compensate it as inherited work: it has been compensated, a person has
+              resolved it, or its step has run again and made it this run's own work
+    moved     a person gave it to another step than the one that made it, and that step has taken it
 
 A child that is taken up again has a mark too, under its earlier run's id: open, and then completed,
 stopped or refused.
@@ -20,7 +21,7 @@ from collections.abc import Iterable
 
 from tickseal.run.events import EffectGiven, EntriesMarked
 from tickseal.run.fields import Mark, MarkName
-from tickseal.run.inheritance.record import Entry, Index, Inheritance, index_of
+from tickseal.run.inheritance.tree import Entry, Index, Inheritance, index_of
 from tickseal.run.messages import Marked
 from tickseal.run.state import RunState
 from tickseal.run.turn import Turn
@@ -62,11 +63,11 @@ def mark(turn: Turn, entries: Iterable[Entry], name: MarkName) -> None:
         own: MarkName = "released" if name == "orphan" and entry.is_released else name
         if entry.is_lasting and _is_stronger(turn.state, entry.id, own):
             marks.append(mark_of(entry, own))
-    record(turn, marks)
+    emit(turn, marks)
 
 
 def mark_child(turn: Turn, child: Inheritance, name: MarkName) -> None:
-    record(turn, [Mark(child.run, name)])
+    emit(turn, [Mark(child.run, name)])
 
 
 def mark_of(entry: Entry, name: MarkName) -> Mark:
@@ -75,7 +76,7 @@ def mark_of(entry: Entry, name: MarkName) -> Mark:
     return Mark(entry.id, name)
 
 
-def record(turn: Turn, marks: list[Mark]) -> None:
+def emit(turn: Turn, marks: list[Mark]) -> None:
     """Log these marks and, in a child, pass them up."""
     if marks:
         turn.emit(EntriesMarked(marks))

@@ -1,6 +1,6 @@
-"""Which entry of a record belongs to which step or item, and what the step should do about it.
+"""Which entry of a tree belongs to which step or item, and what the step should do about it.
 
-Running, deriving the next record and the dry run all go by these functions.
+Running, deriving the next tree and the dry run all go by these functions.
 """
 
 from collections import defaultdict
@@ -12,7 +12,7 @@ from tickseal.base.values import Json, checked, value_hash
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node, Program
 from tickseal.run.fields import HoldCause
-from tickseal.run.inheritance.record import START, Entry, Inheritance, Item, Place, current_places, entries_in
+from tickseal.run.inheritance.tree import START, Entry, Inheritance, Item, Place, current_places, entries_in
 from tickseal.run.lists import key_of, scope_of_item
 from tickseal.run.values import Values
 
@@ -31,10 +31,10 @@ class Judgement(NamedTuple):
     """What the entries at a step's own place mean for it.
 
     inherit  take the entry's result
-    resume   the entry may have had its effect: run under its key
-    ask      the same, but it is not safe to repeat, so a person must resolve it
+    resume   the entry may have had its effect, and is safe to repeat: run under its idempotency key
+    ask      the entry may have had its effect, and is not safe to repeat: wait as `outcome_unknown`
     hold     wait as `changed`
-    new      run, unless an effect elsewhere stands in the way, of those that came after `since`
+    new      run, unless an effect elsewhere stands in the way. Only one whose `order` is above `since` can.
     """
 
     action: Literal["inherit", "resume", "ask", "hold", "new"]
@@ -44,7 +44,10 @@ class Judgement(NamedTuple):
 
 
 def wanted_by(node: Node, arguments: Json) -> Wanted:
-    """Raises InvalidInput for an input on which the step will fail."""
+    """The digests by which this step, with this input, is matched to earlier entries.
+
+    Raises InvalidInput for an input on which the step will fail.
+    """
     checked(arguments, "The input")
     input_hash = value_hash(arguments)
     if node.uses == START and node.child:  # one id is one run, whichever version it is pinned to
@@ -53,7 +56,10 @@ def wanted_by(node: Node, arguments: Json) -> Wanted:
 
 
 def list_match(node: Node, scope: Json, items: Sequence[Json]) -> str:
-    """The same for two lists whose items ask for the same things, in any order."""
+    """A digest that is equal for two lists whose items have the same contract, config and inputs.
+
+    The order of the items does not count.
+    """
     matches = []
     for index, item in enumerate(items):
         try:
@@ -64,12 +70,12 @@ def list_match(node: Node, scope: Json, items: Sequence[Json]) -> str:
 
 
 def round_match(seal: str, input_hash: str) -> str:
-    """The same for two children that run the same version on the same input."""
+    """A digest that is equal for two child runs of the same version on the same input."""
     return _short([seal, input_hash])
 
 
 def wiring_of(node: Node) -> str:
-    """The same for two versions of a step that do the same with the same steps before them."""
+    """A digest that is equal for two versions of a step with the same contract, config, edges and inputs."""
     return _short([_contract(node), *(node.sealed[key] for key in _WIRING)])
 
 
@@ -103,7 +109,8 @@ def judge(entries: Sequence[Entry], wanted: Wanted, *, is_idempotent: bool, is_i
     ):
         entry = next((entry for entry in effects if entry in same), effects[0])
         return Judgement("hold", entry, "follows_compensated" if entry in same else "differs")
-    # Format 1 could give a failed attempt the key of an earlier effect, which the provider would swallow.
+    # Format 1 could give a failed attempt the key of an earlier effect. That key is not reused, as the
+    # provider would take the new call for a repeat and ignore it.
     tried = next((each for each in standing if not any(each.key == other.key for other in effects)), None)
     # If the step's own effect was compensated, any like effect from before then was a separate one.
     since = max((entry.order for entry in same if entry.is_compensated), default=0)
@@ -143,7 +150,11 @@ def pair_items(
 
 
 def _pair_twins(indexes: list[int], olds: list[Item]) -> Iterator[tuple[int, Item]]:
-    """Those with effects are matched first, so that none is repeated. Position only settles a tie."""
+    """Pair the indexes of new items with the earlier items that have the same value or key.
+
+    If there are too many earlier items, those with effects are kept, so that no effect is repeated. An
+    earlier item keeps its index where it can.
+    """
     if len(olds) > len(indexes):
         olds = sorted(olds, key=_work_done, reverse=True)[: len(indexes)]
     free, moved = dict.fromkeys(indexes[: len(olds)]), []  # the first, as later ones may wait for a free slot
@@ -161,11 +172,9 @@ def _work_done(item: Item) -> tuple[int, int]:
     return sum(entry.is_effect for entry in entries), sum(entry.result is not None for entry in entries)
 
 
-def gone_entries(
-    record: Inheritance, program: Program, child_of: Callable[[Node], Program]
-) -> Iterator[Entry]:
-    """Those for which this program, with the children that it pins, has no step."""
-    for step_id, place in record.steps.items():
+def gone_entries(tree: Inheritance, program: Program, child_of: Callable[[Node], Program]) -> Iterator[Entry]:
+    """The entries whose steps no longer exist in this program, or in the children that it pins."""
+    for step_id, place in tree.steps.items():
         node = program.nodes.get(step_id)
         if node is None:
             yield from entries_in([place])
@@ -194,12 +203,18 @@ def orphans_below(places: list[Place]) -> Iterator[Entry]:
     return (entry for entry in entries_in(places) if entry.id not in accounted)
 
 
-def approvals_to_ask(record: Inheritance, program: Program, input_hash: str) -> set[str]:
-    """A `core.approval` stands only if nothing after it can run. Whatever might, counts as running."""
+def approvals_to_ask(tree: Inheritance, program: Program, input_hash: str) -> set[str]:
+    """The ids of the `core.approval` steps that must ask again in a redrive.
+
+    An approval is inherited only if no step after it can run. A step that only might run counts as one that
+    will.
+    """
     approvals = {node.id for node in program.nodes.values() if node.uses == "core.approval@1"}
-    if not approvals or input_hash != record.input_hash:
+    if not approvals or input_hash != tree.input_hash:
         return approvals
-    changing = {node.id for node in program.nodes.values() if record.settled.get(node.id) != wiring_of(node)}
+    changing = {
+        node.id for node in program.nodes.values() if tree.finished_wiring.get(node.id) != wiring_of(node)
+    }
     while True:
         changing |= program.below(changing)
         above = program.above(changing)
@@ -208,11 +223,11 @@ def approvals_to_ask(record: Inheritance, program: Program, input_hash: str) -> 
         changing |= approvals & above
 
 
-def signal_keys_taken(record: Inheritance, program: Program) -> set[str]:
+def signal_keys_taken(tree: Inheritance, program: Program) -> set[str]:
     """The keys of the signals that still count as seen. Those of a wait that will run again do not."""
-    standing = {signal.key for signal in record.unread if signal.key}
+    standing = {signal.key for signal in tree.unread if signal.key}
     freed: set[str] = set()
-    for step_id, place in record.steps.items():
+    for step_id, place in tree.steps.items():
         node = program.nodes.get(step_id)
         match = wanted_by(node, {}).match if node and node.uses == "core.wait@1" else None
         for is_item, instance in [(False, place), *((True, item.place) for item in place.items)]:
@@ -220,7 +235,7 @@ def signal_keys_taken(record: Inheritance, program: Program) -> set[str]:
                 stands = node is not None and node.is_list == is_item and match in entry.matches
                 if entry.signal_key:
                     (standing if stands and not entry.is_stale else freed).add(entry.signal_key)
-    return set(record.signal_keys) - freed | standing
+    return set(tree.signal_keys) - freed | standing
 
 
 def standing_failure(place: Place, node: Node) -> Entry | None:
@@ -230,7 +245,7 @@ def standing_failure(place: Place, node: Node) -> Entry | None:
 
 
 def _may_inherit(entry: Entry, node: Node, is_item: bool) -> bool:
-    """A failure stands only where the program goes on from it."""
+    """Whether the entry has a result to inherit. A failure counts only if this version goes on from it."""
     result = entry.result
     if result is None or result.error is None:
         return result is not None

@@ -15,7 +15,7 @@ from tickseal.program.compiled import Node, Program
 from tickseal.program.inputs import accepted
 from tickseal.run.fields import Check
 from tickseal.run.inheritance import holds, matching
-from tickseal.run.inheritance.record import (
+from tickseal.run.inheritance.tree import (
     Entry,
     Index,
     Inheritance,
@@ -43,27 +43,27 @@ class Preview:
     unclaimed: list[Entry] = field(default_factory=list)
 
 
-class Setting(NamedTuple):
-    """What the planner needs besides the record and the program."""
+class PlanContext(NamedTuple):
+    """What the planner needs besides the tree and the program."""
 
     values: Values
     child_of: Callable[[Node], Program]
     is_idempotent: Callable[[Node], bool]
 
 
-def preview(record: Inheritance, program: Program, run_input: Json, setting: Setting) -> Preview:
-    return _planned(record, program, run_input, setting).finish(Index(record))
+def preview(tree: Inheritance, program: Program, run_input: Json, context: PlanContext) -> Preview:
+    return _planned(tree, program, run_input, context).finish(Index(tree))
 
 
-def foreseen_orphans(record: Inheritance, program: Program, run_input: Json, setting: Setting) -> set[str]:
+def foreseen_orphans(tree: Inheritance, program: Program, run_input: Json, context: PlanContext) -> set[str]:
     """The entries that no step will claim, by their ids. A redrive marks them before it starts anything."""
-    return _planned(record, program, run_input, setting).orphans
+    return _planned(tree, program, run_input, context).orphans
 
 
-def _planned(record: Inheritance, program: Program, run_input: Json, setting: Setting) -> "_Planner":
-    planner = _Planner(setting)
-    planner.orphans.update(entry.id for entry in matching.gone_entries(record, program, setting.child_of))
-    planner.plan_run(record, program, run_input, "")
+def _planned(tree: Inheritance, program: Program, run_input: Json, context: PlanContext) -> "_Planner":
+    planner = _Planner(context)
+    planner.orphans.update(entry.id for entry in matching.gone_entries(tree, program, context.child_of))
+    planner.plan_run(tree, program, run_input, "")
     return planner
 
 
@@ -77,19 +77,25 @@ class _Instance(NamedTuple):
 
 
 class _Planner:
-    """Each `plan_` method returns the step as expressions would read it, or None if that is not known."""
+    """Walks a program as a redrive would, and sorts its steps into a `Preview`.
 
-    def __init__(self, setting: Setting) -> None:
-        self._setting, self._values = setting, setting.values
+    Each `_plan_` method returns the step's result as expressions would read it, or None if that is not known.
+    """
+
+    def __init__(self, context: PlanContext) -> None:
+        self._context, self._values = context, context.values
         self._preview = Preview()
         self._new: list[Check] = []  # the calls with no effect of their own
         self._claimed: set[str] = set()
         self._may_be_claimed: set[str] = set()  # by a step that is unknown or held
         self.orphans: set[str] = set()
 
-    def plan_run(self, record: Inheritance, program: Program, run_input: Json, prefix: str) -> Json:
-        """Returns the run's output, in a list of one, or None."""
-        asks_again = matching.approvals_to_ask(record, program, value_hash(run_input))
+    def plan_run(self, tree: Inheritance, program: Program, run_input: Json, prefix: str) -> Json:
+        """Plan each step of one run. Returns `[output]`, or None if the run's output is not known.
+
+        The list tells an output of null from one that is not known.
+        """
+        asks_again = matching.approvals_to_ask(tree, program, value_hash(run_input))
         known: dict[str, Json] = {}
         taken: dict[str, str | None] = {}  # the port whose edges a step takes, where that is known
         unsure: set[str] = set()  # the steps that may turn out to be skipped
@@ -99,7 +105,7 @@ class _Planner:
                 return None
             return {
                 "input": run_input,
-                "run": record.identity and record.identity.as_value(),
+                "run": tree.identity and tree.identity.as_value(),
                 "steps": {read: known[read] for read in reads},
             }
 
@@ -108,7 +114,7 @@ class _Planner:
                 if node.merges:  # it runs even if they are skipped, so what it would read of them is unknown
                     known = {step_id: read for step_id, read in known.items() if step_id not in unsure}
                 unsure.add(node.id)
-            place, scope = record.steps.get(node.id, Place()), scope_for(node.sealed["reads"])
+            place, scope = tree.steps.get(node.id, Place()), scope_for(node.sealed["reads"])
             if _is_skipped(node, taken):
                 known[node.id], taken[node.id] = {}, None
                 unsure.discard(node.id)
@@ -164,7 +170,7 @@ class _Planner:
         arguments = node.bindings(step.scope)
         wanted = matching.wanted_by(node, arguments)
         entries = [entry for entry in step.place.entries if entry.is_effect or not step.asks_again]
-        is_idempotent = self._setting.is_idempotent(node)
+        is_idempotent = self._context.is_idempotent(node)
         judgement = matching.judge(entries, wanted, is_idempotent=is_idempotent, is_item=step.is_item)
         if judgement.entry and judgement.action == "inherit":
             return self._inherit(step, judgement.entry)
@@ -183,7 +189,7 @@ class _Planner:
 
     def _plan_children(self, step: _Instance, value: Json) -> Json:
         node, rounds = step.node, step.place.rounds
-        program, is_loop = self._setting.child_of(node), node.uses == "core.loop@1"
+        program, is_loop = self._context.child_of(node), node.uses == "core.loop@1"
         for number in range(min(node.config.get("max_iterations", 1), len(rounds) + 1)):
             prefix = f"{step.name}#{number}:" if is_loop else f"{step.name}:"
             child = rounds[number] if number < len(rounds) else Inheritance()
@@ -256,7 +262,7 @@ class _Planner:
             entry
             for effects in unclaimed.values()
             for entry in effects
-            if entry.id in self.orphans or (entry.id not in self._may_be_claimed and entry.matters)
+            if entry.id in self.orphans or (entry.id not in self._may_be_claimed and entry.must_not_repeat)
         ]
         return preview
 

@@ -1,7 +1,7 @@
-"""What came after what in a lineage, so that compensating one entry reaches all that was built on it.
+"""Tracks which entries came after which, so that compensating one makes all that followed it stale.
 
-An entry comes after another if, in some run where both were current, its step was below the other's, or it
-was in a later round of the same loop. Edges that only an earlier or a later version has do not count.
+An entry comes after another if both were current in some run, and in that run its step was downstream of the
+other's, or it was in a later round of the same loop. An edge counts only if that run's version had it.
 """
 
 from collections import defaultdict
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tickseal.program.compiled import Program
-from tickseal.run.inheritance.record import (
+from tickseal.run.inheritance.tree import (
     START,
     Entry,
     Inheritance,
@@ -19,10 +19,10 @@ from tickseal.run.inheritance.record import (
 )
 
 
-class Home(NamedTuple):
+class Level(NamedTuple):
     """One of the places on the way to an entry."""
 
-    record: Inheritance
+    tree: Inheritance
     step_id: str
     place: Place
 
@@ -48,7 +48,7 @@ class _Order:
 
 class Provenance:
     def __init__(self) -> None:
-        self._entries: dict[str, tuple[Entry, tuple[Home, ...]]] = {}
+        self._entries: dict[str, tuple[Entry, tuple[Level, ...]]] = {}
         self._parts: dict[str, list[tuple[_Order, str]]] = defaultdict(list)  # by entry, where it has stood
         self._orders = 0
 
@@ -57,38 +57,38 @@ class Provenance:
         return self._orders
 
     def entry(self, entry_id: str) -> Entry | None:
-        entry, homes = self._entries.get(entry_id, (None, ()))
-        return entry if entry and any(each is entry for each in homes[-1].place.entries) else None
+        entry, levels = self._entries.get(entry_id, (None, ()))
+        return entry if entry and any(each is entry for each in levels[-1].place.entries) else None
 
     def place_of(self, entry: Entry) -> Place:
         return self._entries[entry.id][1][-1].place
 
-    def note_entry(self, entry: Entry, homes: tuple[Home, ...]) -> None:
-        self._entries[entry.id] = entry, homes
+    def note_entry(self, entry: Entry, levels: tuple[Level, ...]) -> None:
+        self._entries[entry.id] = entry, levels
         if entry.rounds and entry.compensation and not entry.compensation.covers:
-            completed = (child for child in homes[-1].place.rounds[: entry.rounds] if child.is_closed)
+            completed = (child for child in levels[-1].place.rounds[: entry.rounds] if child.is_closed)
             below = current_entries(place for child in completed for place in child.steps.values())
             entry.compensation.covers = [each.id for each in below]
 
-    def note_run(self, program: Program, record: Inheritance) -> None:
+    def note_run(self, program: Program, tree: Inheritance) -> None:
         steps = _Order(lambda step_id: (node.id for node in program.nodes[step_id].dependents))
-        for step_id, place in record.steps.items():
+        for step_id, place in tree.steps.items():
             self._note_part(steps, step_id, [place])
-        for place in current_places(record.steps.values()):
+        for place in current_places(tree.steps.values()):
             if len(rounds := place.current_rounds) > 1:
                 self._note_loop(rounds)
 
     def remove(self, entry: Entry, *, is_moving: bool) -> None:
         if is_moving:
             self._unsettle(entry)
-            for call in (each for home in self._entries[entry.id][1] for each in home.place.entries):
+            for call in (each for level in self._entries[entry.id][1] for each in level.place.entries):
                 if call.compensation and entry.id in call.compensation.covers:
                     call.compensation.input = None  # it would compensate what is now another step's
         place = self.place_of(entry)
         place.entries = [each for each in place.entries if each is not entry]
 
     def compensate(self, entry_ids: Iterable[str]) -> None:
-        """These entries have been compensated, with the work of any child that they called."""
+        """Mark these entries and their child runs' work as compensated, and all that followed as stale."""
         compensated = [entry for entry_id in entry_ids if (entry := self.entry(entry_id))]
         covered = [each for entry in compensated if entry.compensation for each in entry.compensation.covers]
         compensated += filter(None, map(self.entry, covered))
@@ -120,18 +120,18 @@ class Provenance:
         self._unsettle(entry)
 
     def _unsettle(self, entry: Entry) -> None:
-        """No result that was made of this entry can be inherited whole any more."""
-        homes = self._entries[entry.id][1]
-        if homes[-1].place.current != entry.id:
+        """Drop the result of each list, call and child run around this entry, so that none is inherited."""
+        levels = self._entries[entry.id][1]
+        if levels[-1].place.current != entry.id:
             return
-        for home, outer in zip(homes[::-1], [*homes[-2::-1], None], strict=True):
-            if not home.place.is_reached:
+        for level, outer in zip(levels[::-1], [*levels[-2::-1], None], strict=True):
+            if not level.place.is_reached:
                 return
-            home.record.settled.pop(home.step_id, None)
+            level.tree.finished_wiring.pop(level.step_id, None)
             whole = outer and outer.place.current_entry
-            if outer and outer.record is not home.record:  # it is in a child
-                home.record.output = None
-                if not any(child is home.record for child in outer.place.current_rounds):
+            if outer and outer.tree is not level.tree:  # it is in a child
+                level.tree.output = None
+                if not any(child is level.tree for child in outer.place.current_rounds):
                     return
             elif whole and not whole.is_list:  # it is an item of a step that is no list any more
                 return

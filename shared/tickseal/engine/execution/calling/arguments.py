@@ -37,7 +37,10 @@ class _Reading(NamedTuple):
     is_json: bool = True
 
     def compare(self, given: Any, taken: Any, place: Place, config: ConfigDict) -> None:
-        """Other differences are the model's own doing, such as its validators', and are left alone."""
+        """Raise InvalidInput if the model dropped, rounded or misread a part of what it was given.
+
+        Other differences are the model's own doing, such as its validators', and are left alone.
+        """
         if given is taken or type(taken) is int:
             return
         if hasattr(type(taken), "__pydantic_root_model__"):  # any model; far quicker than isinstance()
@@ -80,7 +83,7 @@ def _rounding(given: Any, taken: Any) -> str | None:
 
 
 def _misreading(given: Json, taken: Any, config: ConfigDict) -> str | None:
-    """The fault of a model that writes bytes in one way and reads them in another, if these are such."""
+    """The error text if these bytes were read as plain text by a model that writes them as Base64 or hex."""
     written = config.get("ser_json_bytes", "utf8")
     if isinstance(taken, bytes) and written != "utf8" and given and given == taken.decode(errors="replace"):
         return f'would be read as plain text, but is written as {written}. Set val_json_bytes="{written}".'

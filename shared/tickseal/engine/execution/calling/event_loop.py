@@ -27,7 +27,7 @@ class _Loop(asyncio.SelectorEventLoop):
         self._executor_shutdown_called = self._asyncgens_shutdown_called = False
 
     def cancel_timers(self) -> bool:
-        """Whether something may be left waiting for one of them, as a rate limiter would."""
+        """Cancel the loop's timers. True if something, like a rate limiter, may be left waiting for one."""
         timers = [timer for timer in self._scheduled if not timer.cancelled()]
         modules = [getattr(timer._callback, "__module__", None) or "" for timer in timers]
         for timer in timers:

@@ -19,7 +19,11 @@ class Failure(NamedTuple):
 
 
 def judged(fault: BaseException) -> Failure:
-    """A group of exceptions, as from a `TaskGroup`, claims no more than each of its members does."""
+    """The outcome of an attempt whose handler raised this.
+
+    An exception group, as from a `TaskGroup`, counts as `Permanent` or `RetryAfter` only if every member is
+    one of the two. Otherwise it counts as an ordinary exception.
+    """
     members, message = _members(fault), described(fault)
     waits = [each for each in members if isinstance(each, RetryAfter)]
     refusals = [each for each in members if isinstance(each, Permanent)]

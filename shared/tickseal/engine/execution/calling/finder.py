@@ -18,7 +18,7 @@ _WORD_END = r"(?a:(?!\w))"
 _LINE_BREAK = re.compile(r"(?:[\r\n]|\\\\?[rn]|%0[AD]) *")  # also escaped, and with the next line's indent
 
 
-class Finder:
+class SecretFinder:
     def __init__(self, secrets: Mapping[str, str]) -> None:
         """`secrets` are by name, as `Request.all_secrets` gives them."""
         self.secrets = secrets

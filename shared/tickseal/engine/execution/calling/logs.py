@@ -16,7 +16,7 @@ _DEPTH_MAX = 20
 
 @contextmanager
 def masked_logs(masker: Masker) -> Iterator[None]:
-    """Covers every logger, as a library may log a URL or a header, and both standard streams."""
+    """Mask secrets in both standard streams and in every logger, as a library may log a URL or a header."""
     call_handlers = logging.Logger.callHandlers
 
     # A record factory would run too early: `extra` is added after it.

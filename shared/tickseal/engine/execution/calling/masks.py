@@ -27,7 +27,10 @@ class Masker:
         return pieces
 
     def text(self, text: str, before: str = "") -> str:
-        """`before` was shown just ahead of the text, so a secret may begin there."""
+        """The text with its secrets masked.
+
+        `before` is what was written just ahead of it, so that a secret which begins there is found too.
+        """
         whole = before + text
         spans = sorted(
             (start, start + size)

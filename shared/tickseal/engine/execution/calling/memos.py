@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from tickseal.base.values import Json, checked, leaves, normalised
-from tickseal.engine.execution.calling.finder import Finder
+from tickseal.engine.execution.calling.finder import SecretFinder
 from tickseal.engine.execution.calling.spellings import spellings
 from tickseal.errors import InvalidInput
 
@@ -17,7 +17,7 @@ _TAG = "tickseal:memo-with-references"
 _ESCAPE = re.compile(r"\$\$|\$\{([^:]+):(\w+)\}")
 
 
-def stored(memo: Json, finder: Finder | None, what: str) -> bytes:
+def stored(memo: Json, finder: SecretFinder | None, what: str) -> bytes:
     memo = normalised(memo, what)
     data = checked(memo, what)
     if finder and finder.may_be_in(data):
@@ -48,7 +48,7 @@ def _is_tagged(memo: Json) -> bool:
     return isinstance(memo, dict) and _TAG in memo
 
 
-def _referring(text: str, finder: Finder | None) -> str:
+def _referring(text: str, finder: SecretFinder | None) -> str:
     parts, done = [], 0
     if finder:
         for match in finder.pattern.finditer(text):

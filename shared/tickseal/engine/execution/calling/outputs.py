@@ -8,12 +8,12 @@ from tickseal.base.values import checked, too_deep
 from tickseal.catalog.handler import Handler
 from tickseal.engine.execution.calling.arguments import validated
 from tickseal.engine.execution.calling.changes import Made, check_unchanged, check_writable
-from tickseal.engine.execution.calling.finder import Finder
+from tickseal.engine.execution.calling.finder import SecretFinder
 from tickseal.engine.execution.calling.iterators import make_rereadable
 from tickseal.errors import InvalidInput
 
 
-def port_and_data(handler: Handler, answer: Any, finder: Finder | None) -> tuple[str, bytes]:
+def port_and_data(handler: Handler, answer: Any, finder: SecretFinder | None) -> tuple[str, bytes]:
     what = f"The output of {handler.uses}"
     port, answer = _port_of(handler, answer, what)
     # The port's own serialiser, so that a subclass cannot add fields to the contract.

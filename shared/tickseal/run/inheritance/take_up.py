@@ -22,7 +22,7 @@ from tickseal.run.events import (
 from tickseal.run.fields import Hold, InheritanceTerms, Mark, MarkName, error
 from tickseal.run.inheritance import holds, marks, matching
 from tickseal.run.inheritance.matching import Judgement, Wanted
-from tickseal.run.inheritance.record import (
+from tickseal.run.inheritance.tree import (
     Entry,
     Inheritance,
     Item,
@@ -58,33 +58,37 @@ def inherit(
     *,
     is_unreadable: bool = False,
 ) -> None:
-    """Take a record as this run's inheritance, and mark the orphans that can be foreseen.
+    """Log the tree at `ref` as this run's inheritance, and mark the orphans that can be foreseen.
 
-    A child's record and `terms` come from `add_branch`.
+    A child run's branch of the tree, and its `terms`, come from `add_branch` in its parent.
     """
     state, index = turn.state, index_of(turn.values, ref)
-    record, is_own = index.record, index.record.run == state.run.id
-    asks_again = sorted(matching.approvals_to_ask(record, state.program, state.run.started.input.hash))
-    seen = [] if is_own else sorted(matching.signal_keys_taken(record, state.program))
+    tree, is_own = index.tree, index.tree.run == state.run.id
+    asks_again = sorted(matching.approvals_to_ask(tree, state.program, state.run.started.input.hash))
+    seen = [] if is_own else sorted(matching.signal_keys_taken(tree, state.program))
     event = Inherited(ref, asks_again, seen, is_unreadable=is_unreadable)
     if terms:
         event.marks, event.arbiter, event.watched = terms.marks, terms.arbiter, terms.watched
     turn.emit(event)
     if is_own:
-        _skip_own_work(turn, record)
+        _skip_own_work(turn, tree)
     else:
-        signals.pass_on(turn, record.unread, record.run)
+        signals.pass_on(turn, tree.unread, tree.run)
     _orphan(turn, (index.entries[entry_id][0] for entry_id in sorted(orphans)))
 
 
-def _skip_own_work(turn: Turn, record: Inheritance) -> None:
-    """A redrive of format 1 gets its record half-way, so the record holds what the run has done itself."""
-    marks.mark(turn, current_entries(record.steps.values()), "settled")
-    for place in current_places(record.steps.values()):
+def _skip_own_work(turn: Turn, tree: Inheritance) -> None:
+    """Mark the run's own work as settled, so that it is not also treated as inherited.
+
+    Only a redrive that format 1 started needs this. It gets its inheritance when it is already under way, so
+    the tree includes its own steps.
+    """
+    marks.mark(turn, current_entries(tree.steps.values()), "settled")
+    for place in current_places(tree.steps.values()):
         for child in place.current_rounds:
             if not child.is_closed:  # it answers for its own branch
                 marks.mark(turn, entries_in(child.steps.values()), "settled")
-    _orphan(turn, entries_in(record.steps[name] for name in record.settled if name in record.steps))
+    _orphan(turn, entries_in(tree.steps[name] for name in tree.finished_wiring if name in tree.steps))
 
 
 def must_check(state: RunState, step: Step) -> bool:
@@ -94,10 +98,10 @@ def must_check(state: RunState, step: Step) -> bool:
     return not (step.inheriting.is_checked or step.attempts.lease or step.call.iteration)
 
 
-def take_up(turn: Turn, step: Step, node: Node, *, is_idempotent: bool) -> bool:
-    """Compare a ready step with what it inherits.
+def compare(turn: Turn, step: Step, node: Node, *, is_idempotent: bool) -> bool:
+    """Compare a ready step with the earlier entries at its place, and act on what `judge` says.
 
-    True if it has now ended or waits, and so must not start.
+    True if the step has now inherited a result or waits, and so must not start.
     """
     place = place_of(turn, step.path) or Place()
     try:
@@ -148,7 +152,7 @@ def _run_unless_held(
 
 
 def _deadline(wait: Entry, node: Node) -> int | None:
-    """A wait keeps the time at which it began, so a new timeout counts from then."""
+    """When an inherited wait ends. A changed timeout counts from when the wait first began."""
     if wait.expires_at is None or wait.timeout_ms is None:  # a sleep has no timeout
         return wait.expires_at
     return node.timeout_ms and wait.expires_at - wait.timeout_ms + node.timeout_ms
@@ -157,14 +161,14 @@ def _deadline(wait: Entry, node: Node) -> int | None:
 def _go_ahead(
     turn: Turn, step: Step, node: Node, place: Place, key: str | None, expires_at: int | None = None
 ) -> None:
-    """The step will run anew."""
+    """Let the step run as new work, and mark the earlier entries at its place as replaced or orphaned."""
     _pass_over(turn, place, node)
     if step.state == "waiting" or key or expires_at:
         turn.emit(StepChecked(step.path, key, expires_at))
 
 
 def _resume(turn: Turn, step: Step, place: Place, entry: Entry, *, is_in_doubt: bool) -> None:
-    """The step goes on with this entry. If that is an effect in doubt, it does so under the same key."""
+    """Let the step continue this entry's work. If that is an effect in doubt, the step reuses its key."""
     _pass_over(turn, Place([each for each in place.entries if each is not entry]), turn.state.node(step.path))
     key = entry.key if is_in_doubt else None
     turn.emit(StepChecked(step.path, key, resumes=entry.id, may_have_acted=is_in_doubt))
@@ -209,7 +213,10 @@ def claim(turn: Turn, places: list[Place]) -> None:
 
 
 def _is_whole(turn: Turn, places: list[Place]) -> bool:
-    """False if a person has given some of this work to another step."""
+    """Whether all the current work at these places is still free to claim.
+
+    It is not if, for example, a person has given some of it to another step.
+    """
     return all(marks.is_free(turn.state, entry) for entry in current_entries(places))
 
 
@@ -221,7 +228,7 @@ def _pass_over(turn: Turn, place: Place, node: Node) -> None:
 
 
 def act_on_resolution(turn: Turn, step: Step, node: Node, answer: Resolved) -> None:
-    """A person has said that a step that waits as `changed` is to run, or to end with a result."""
+    """Carry out a person's resolution of a step that waits as `changed`: run it, or end it with a result."""
     place, hold = place_of(turn, step.path) or Place(), step.inheriting.hold
     if not (answer.port and answer.output):
         _go_ahead(turn, step, node, place, holds.fresh_key(turn, step))
@@ -256,7 +263,11 @@ def note_orphans(turn: Turn, events: Iterable[Event]) -> None:
 
 
 def _note_items_gone(turn: Turn) -> None:
-    """Mark the orphans of the lists that are ready too, so that no hold depends on which id comes first."""
+    """Mark as orphans the earlier items that are gone from lists which are ready but have not started.
+
+    Ready steps start in order of id. Without this, whether a step is held would depend on whether its id
+    sorts before or after the list's.
+    """
     for step_id, place in marks.index(turn).lists.items():
         block = turn.state.steps.get(StepPath.of(step_id))
         if block and block.state == "ready" and turn.state.node(block.path).is_list:
@@ -281,7 +292,7 @@ def _orphan(turn: Turn, entries: Iterable[Entry], waits: Iterable[Place] = ()) -
 
 def place_of(turn: Turn, path: StepPath) -> Place | None:
     """What the lineage has done at this step, or at the earlier item that this one is."""
-    place = marks.index(turn).record.steps.get(path.id)
+    place = marks.index(turn).tree.steps.get(path.id)
     if place is None or path.block is None:
         return place
     item = _pairs(turn, turn.state.find(path.block), place)[path.index_in_block]
@@ -299,7 +310,10 @@ def _pairs(turn: Turn, block: Step, place: Place) -> list[Item | None]:
 
 
 def reopen_call(turn: Turn, step: Step) -> None:
-    """A call goes over its children again, so the compensation of its earlier result no longer fits."""
+    """Mark a call's earlier entry as resumed, now that the call is about to run its children again.
+
+    The compensation that was worked out for its earlier result may no longer fit.
+    """
     place = place_of(turn, step.path) if turn.state.run.inheritance and not step.call.iteration else None
     for entry in place.entries if place else ():
         if place and entry.rounds and entry.compensation and marks.is_free(turn.state, entry):
@@ -343,7 +357,10 @@ def _marks_below(turn: Turn, child: Inheritance | None) -> Iterator[Mark]:
 
 
 def mark_child_ended(turn: Turn, step: Step, name: MarkName) -> None:
-    """A child that was `refused` never ran, so this run still answers for what it would have inherited."""
+    """Mark how the child that took up an earlier child's work has ended.
+
+    One that was `refused` never ran, so this run must still compensate what that child would have inherited.
+    """
     earlier = earlier_child(turn, step, step.call.iteration)
     if earlier and turn.state.marks.get(earlier.run) == "open":
         marks.mark_child(turn, earlier, name)

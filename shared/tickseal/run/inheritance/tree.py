@@ -1,10 +1,12 @@
-"""The record of a lineage: a tree with the shape of its programs, which a redrive is given as one value.
+"""The inheritance: a tree of all that a lineage has done, which a redrive is given as one value.
 
-An `Inheritance` is what one run, with the runs that it redrives, leaves behind. It has a `Place` for each
-step. A place holds entries for the step itself, a place for each item, and an inheritance for each child.
+It has the shape of the programs. An `Inheritance` is what one run, with the runs that it redrives, leaves
+behind, and has a `Place` for each step. A place holds the step's own entries, a place for each item, and an
+`Inheritance` for each child run.
 
-Work is **current** if the latest run at each level above it made it or took it up. Only current work goes
-with a result that is inherited whole, such as that of a call.
+Work is **current** if the latest run made it or inherited it, and the same is true of every list and call
+above it. When the result of a list or a call is inherited whole, only the current work below it is claimed
+with it.
 """
 
 from collections import defaultdict
@@ -22,7 +24,7 @@ START = "core.start@1"
 
 
 class _Part(Struct, omit_defaults=True):
-    """A part of the record. `derive` changes these as it builds them, and nothing may after that."""
+    """A part of the tree. `derive` changes these as it builds them, and nothing may after that."""
 
 
 class Result(_Part):
@@ -34,7 +36,7 @@ class Result(_Part):
 class Effect(_Part):
     config: Raw
     input: Ref
-    likeness: str  # equal for two calls of one handler that ask for the same thing
+    likeness: str  # a hash of the input, or of the run id for `core.start`. It leaves out the config.
     is_consequential: bool = False
     is_idempotent: bool = False
     in_doubt: bool = False
@@ -47,7 +49,7 @@ class Compensation(_Part):
     step: str
     input: Ref | None = None  # None if it cannot be worked out, as when the step gave no output
     message: str | None = None  # for its approvers
-    covers: list[str] = []  # a call's: the entries of its children, by id
+    covers: list[str] = []  # for a call, the ids of its children's entries, which this compensates too
 
 
 class Entry(_Part):
@@ -57,8 +59,11 @@ class Entry(_Part):
     run: str
     step: StepPath
     uses: str
-    matches: list[str]  # digests of contract, config and input: its own, and those that it was kept for
-    order: int  # rises with the time at which the step ended or, if it was, was compensated
+    # A step matches this entry if the digest of its contract, config and input is one of these. The first is
+    # that of the step that made the entry, and any others are of steps that took it with `--keep` or
+    # `--output`.
+    matches: list[str]
+    order: int  # higher for a step that ended later. Compensating an entry gives it a new, higher one.
     key: str | None = None
     result: Result | None = None  # if it may be inherited
     effect: Effect | None = None
@@ -66,7 +71,7 @@ class Entry(_Part):
     expires_at: int | None = None  # of a wait that was cut short
     timeout_ms: int | None = None  # of that wait
     signal_key: str | None = None  # of the signal that it took
-    rounds: int = 0  # how many children a call or a loop came to
+    rounds: int = 0  # how many child runs a call or a loop had
     is_list: bool = False  # it is of a whole `for_each` step
     is_stale: bool = False  # it came after work that has been compensated since
     is_compensated: bool = False
@@ -81,13 +86,13 @@ class Entry(_Part):
         return self.effect is not None and not self.is_compensated
 
     @property
-    def matters(self) -> bool:
-        """Whether it is an effect that no other step may repeat, and that is listed if none claims it."""
+    def must_not_repeat(self) -> bool:
+        """Whether it is an effect that must not be repeated: a consequential one, or a started run."""
         return self.effect is not None and (self.effect.is_consequential or self.uses == START)
 
     @property
     def is_lasting(self) -> bool:
-        """Whether it stays in the record when its step runs again."""
+        """Whether it stays in the tree when its step runs again."""
         return self.effect is not None or self.compensation is not None
 
 
@@ -128,13 +133,16 @@ class Inheritance(_Part):
     identity: Identity | None = None  # what expressions see as `run`
     input_hash: str = ""
     steps: dict[str, Place] = {}
-    settled: dict[str, str] = {}  # steps with nothing left to do, and their wiring
+    # By id, the `wiring_of` each step that was skipped or whose result may be inherited.
+    finished_wiring: dict[str, str] = {}
     signal_keys: list[str] = []
     unread: list[Signal] = []
     # Of a child.
     match: str = ""  # a digest of its seal and the input that it was sent
     output: Ref | None = None  # if it completed, and all of its work still stands
-    is_closed: bool = False  # its parent went on, so only the call's own `compensate` is for its work
+    # It completed, or its parent went on from its failure. So its work is compensated only by the
+    # `compensate` of the step that called it.
+    is_closed: bool = False
 
 
 def handler_of(uses: str) -> str:
@@ -167,23 +175,23 @@ def current_entries(places: Iterable[Place]) -> Iterator[Entry]:
 
 
 class Index:
-    """A record, with the lookups that a run needs. It is shared, so nothing may change the record."""
+    """An inheritance, with the lookups that a run needs. It is cached and shared, so never change it."""
 
-    def __init__(self, record: Inheritance) -> None:
-        self.record = record
+    def __init__(self, tree: Inheritance) -> None:
+        self.tree = tree
         self.entries: dict[str, tuple[Entry, Place]] = {}
         self.by_handler: dict[str, list[Entry]] = defaultdict(list)
         self.alike: dict[tuple[str, str], list[Entry]] = defaultdict(list)
         self.consequential: set[str] = set()  # the handlers with an effect that must not be repeated
-        self.lists = {step_id: place for step_id, place in record.steps.items() if place.items}
+        self.lists = {step_id: place for step_id, place in tree.steps.items() if place.items}
         self.pairings: dict[tuple[str, str], list[Item | None]] = {}  # by run and list, once worked out
-        for place in places_in(record.steps.values()):
+        for place in places_in(tree.steps.values()):
             for entry in place.entries:
                 self.entries[entry.id] = entry, place
                 if entry.effect and entry.is_effect:
                     self.by_handler[entry.handler].append(entry)
                     self.alike[entry.handler, entry.effect.likeness].append(entry)
-                    if entry.matters:
+                    if entry.must_not_repeat:
                         self.consequential.add(entry.handler)
 
 
