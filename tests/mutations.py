@@ -163,11 +163,7 @@ SIMULATED = {
     "a park names the earliest timer": [("run/outlook.py", "else [max(timer.due_at, now)]", "else []")],
     "a blocked run is looked at again": [("run/outlook.py", "times.append(now + RECHECK_MS)", "pass")],
     "a tick parks what it cannot advance": [
-        (
-            "engine/scheduling/held_run.py",
-            "or wants_more or may_deliver:",
-            "or wants_more or may_deliver or not turn.events:",
-        )
+        ("journal/journal.py", "if parking is not None and (parked", "if link and parking and (parked")
     ],
     "an unreadable run backs off": [("journal/journal.py", "due_at=now + RECHECK_MS, ", "")],
     "a sender stays due": [("engine/scheduling/held_run.py", "self.outbox.due_at(state, turn.now)", "None")],

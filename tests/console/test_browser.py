@@ -261,7 +261,7 @@ def test_a_compensation_opens_though_its_step_is_gone_and_what_is_left_is_listed
     world.approve(run, "doubt")
     world.settle(run)
     page = visit(f"runs/{run}")
-    page.get_by_role("listitem").filter(has_text="is being undone").get_by_role("button").click()
+    page.get_by_role("listitem").filter(has_text="is being compensated").get_by_role("button").click()
     expect(page.get_by_role("complementary")).to_contain_text('"n": 77')
     button(page, "Close the step").click()
     button(page, "Details").click()

@@ -10,7 +10,8 @@ import { StateIcon } from "../ui";
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "long" });
 const BOOKKEEPING = new Set([
-  "snapshot_taken", "message_sent", "message_delivered", "step_woken", "child_heard",
+  "snapshot_taken", "items_stored", "compensable_stored", "compensable_recalled", "signal_keys_stored",
+  "message_sent", "message_delivered", "step_woken", "child_heard",
   "inheritance_asked", "step_checked", "entries_marked", "signals_freed", "check_held", "check_dropped",
 ]);
 const WAITS: Record<string, string> = {

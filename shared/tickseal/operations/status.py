@@ -44,7 +44,9 @@ def status_of(
     state, run, now = journal.state, journal.state.run, session.clock.now_ms()
     steps, values = list(_every_step(state)), journal.values.unshared()
     effects = Effects(session.ledger, journal)
-    waits = [(step, _wait(step, reason, effects)) for step, reason in _waiting(state, steps)]
+    # A wait of the run as a whole is shown at its first step.
+    waiting = [(step or steps[0], reason) for step, reason in outlook.waits(state, steps)]
+    waits = [(step, _wait(step, reason, effects)) for step, reason in waiting]
     unclaimed = effects.unclaimed()
     explanations = [
         *why_stopped(state, journal.head, unclaimed),
@@ -125,18 +127,6 @@ def detail_of(journal: Journal, path: StepPath) -> StepDetail:
         attempts=[],
         instances=list(islice(within, INSTANCES_MAX)),
     )
-
-
-def _waiting(state: RunState, steps: list[Step]) -> Iterator[tuple[Step, str]]:
-    """Each step that waits, with its reason."""
-    run = state.run
-    if run.blocked and run.blocked.step in state.steps:
-        yield state.steps[run.blocked.step], run.blocked.reason
-    yield from (
-        (step, step.reason) for step in steps if step.reason and not step.items and step.answer is None
-    )
-    if run.is_queued and not run.is_stopping and run.state != "pending":
-        yield steps[0], "capacity"
 
 
 def _wait(step: Step, reason: str, effects: Effects) -> Wait:

@@ -1,7 +1,10 @@
 """What lies ahead of a run: when it is next due, whether it is at rest, and whether it needs a person."""
 
+from collections.abc import Iterable, Iterator
+
 from tickseal.run.messages import GATEWAY
 from tickseal.run.state import RunState
+from tickseal.run.step import Step
 
 RECHECK_MS = 15 * 60_000  # a run that is blocked or leased is looked at again this soon, in any case
 SHORT_WAIT_MS = 60_000  # a run that will move by itself within this is not at rest
@@ -35,6 +38,18 @@ def moves_at(state: RunState, now: int, outbox_due_at: int | None) -> int | None
         return now
     timers = (step.until for step in state.steps.values() if step.reason in ("timer", "retry"))
     return min((until for until in timers if until is not None), default=None)
+
+
+def waits(state: RunState, steps: Iterable[Step]) -> Iterator[tuple[Step | None, str]]:
+    """What the run waits for, of itself and among these steps: each reason, with its step if it has one."""
+    run = state.run
+    if run.blocked and run.blocked.step in state.steps:
+        yield state.steps[run.blocked.step], run.blocked.reason
+    yield from (
+        (step, step.reason) for step in steps if step.reason and not step.items and step.answer is None
+    )
+    if run.is_queued and not run.is_stopping and run.state != "pending":
+        yield None, "capacity"
 
 
 def is_at_rest(next_move_at: int | None, now: int) -> bool:

@@ -17,7 +17,9 @@ from tickseal.operations.approval_models import ApprovalRequest
 from tickseal.operations.definitions import Given
 from tickseal.operations.engine import Engine
 from tickseal.operations.models import WorkflowRun
+from tickseal.operations.session import Session
 from tickseal.operations.ticks import LONG_TICK
+from tickseal.run import outlook
 from tickseal.run.fields import Action
 from tickseal.settings import SETTINGS_FILE, Settings, load_settings
 from tickseal.store import open_store
@@ -55,6 +57,7 @@ class Project:
             self._stubs = Stubs(registry, self.clock)
             executor = InlineExecutor(self._stubs.answer, self.clock, settings.processes)
             engine = Engine(self._store, vault, registry, settings, self.clock, executor, is_local=True)
+            self._reader = Session(self._store, vault, registry, settings, self.clock, is_local=True)
             self.engine = stack.enter_context(engine.acting(actor=TESTER))
             for connection in settings.connections.values():
                 if connection.secret:
@@ -188,10 +191,11 @@ class Project:
         return bool(coming)
 
     def _reasons(self, run_id: str) -> Iterator[str]:
-        status = self.status(run_id)
-        for wait in status.waiting_for:
-            child = status.steps[wait.step].child if wait.reason == "child" else None
-            yield from self._reasons(child) if child else [wait.reason]
+        """What the run and its children wait for. A status would read the whole log at every jump."""
+        state = self._reader.journal(run_id).state
+        for step, reason in outlook.waits(state, state.steps.values()):
+            child = step.call.child if step and reason == "child" else None
+            yield from self._reasons(child) if child else [reason]
 
     def _vote(
         self, how: str, run_id: str, step: str, by: str | Sequence[str], comment: str
