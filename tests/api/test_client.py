@@ -3,6 +3,8 @@
 import inspect
 import json
 from contextlib import closing
+from socketserver import StreamRequestHandler, TCPServer
+from threading import Thread
 from urllib.parse import unquote
 
 import pytest
@@ -239,6 +241,36 @@ def test_a_reply_from_something_else_is_explained(reply, family, words):
         pytest.raises(family, match=words),
     ):
         client.public_keys()
+
+
+@pytest.mark.parametrize(
+    ("sent", "words"),
+    [
+        (b"", "it closed the connection before its reply was whole"),
+        (
+            b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{",
+            "it closed the connection before its reply was whole",
+        ),
+        (b"hello\r\n", "its reply is malformed"),
+    ],
+)
+def test_a_broken_reply_is_explained_in_words(sent, words):
+    class Broken(StreamRequestHandler):
+        def handle(self):
+            while self.rfile.readline().strip():
+                pass
+            self.wfile.write(sent)
+
+    with TCPServer(("127.0.0.1", 0), Broken) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            with (
+                Client(f"http://127.0.0.1:{server.server_address[1]}", clock=ManualClock()) as client,
+                pytest.raises(Unavailable, match=words),
+            ):
+                client.public_keys()
+        finally:
+            server.shutdown()
 
 
 def test_the_openapi_document_is_valid_and_has_every_route(tmp_path):

@@ -160,3 +160,14 @@ def test_run_drives_a_redrive_and_stops_at_a_changed_step(place):
     place.cli(place.offered("--keep"))
     place("run flow.yaml --id r~r1")
     assert place.payments() == ["pay"]
+
+
+def test_the_command_that_a_steps_error_ends_with_works_as_typed(place):
+    place.cli.write({"name": "other", "steps": {"a": pay("ok")}})
+    place("publish flow.yaml")
+    start = {"uses": "core.start@1", "config": {"workflow": "other"}, "with": {"id": "o"}}
+    place.cli.write({"name": "flow", "steps": {"start": start | {"for_each": {"items": [0]}}}})
+    place("publish flow.yaml")
+    place("disable other --reason mending")
+    place("run flow.yaml --id r", code=1)
+    assert f"To go on: tickseal {place.flag} enable other\n" in place("status r").out

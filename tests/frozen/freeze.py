@@ -12,7 +12,8 @@ from unittest.mock import patch
 from frozen.deployment import FROZEN_AT, open_engine
 from frozen.dump import dump
 from support.aws import FakeAws
-from support.missions import call, each
+from support.missions import call, each, undone_by
+from support.paging import eager_paging
 from support.world import sleep, step, wait
 from tickseal import ManualClock
 from tickseal.journal import chain
@@ -48,6 +49,15 @@ PROGRAMS = {
     "holder": around(wait("go"), concurrency={"key": "one", "max": 1}),
     "snapshot": around(wait("go")),
 }
+# It has stored pages of every kind, and a joined output. Format 1 has no such run.
+PAGED = {
+    "name": "paged",
+    "steps": {
+        "large": step("core.value@1", keys=each([0, 1]), value="${{ input.text }}"),
+        "middle": wait("go", ["large"], **each([0, 1, 2, 3], 1, **undone_by("f.add@1", n="${{ item }}"))),
+        "last": step("core.fail@1", ["middle"], message="${{ string(size(steps.large.output[1].value)) }}"),
+    },
+}
 
 
 def fill(location):
@@ -67,6 +77,12 @@ def fill(location):
         with patch.object(chain, "TAIL_BYTES_MIN", 0):  # a snapshot without 64 KB of log before it
             engine.start("snapshot", id="snapshot")
             engine.run_workflow_tick()
+        with eager_paging():
+            engine.publish(PAGED)
+            engine.start("paged", {"text": "x" * 9000}, id="paged")
+            for number in range(3):
+                engine.signal("paged", "go", number, id=str(number))
+                engine.run_workflow_tick()
 
 
 def freeze(folder):

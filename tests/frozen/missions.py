@@ -176,7 +176,7 @@ def fill(folder):
         engine.redrive("pending", 2)  # which no tick reaches
 
 
-def freeze(folder):
+def freeze(folder, fill=fill):
     folder.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         fill(scratch)

@@ -13,7 +13,11 @@ from support.world import waits
 from tickseal import ManualClock
 
 FOLDER = Path(__file__).with_name("format-1-missions")
-DIGEST = "37c481bcbfad3a97769c6aacb96ee44a2ef03004ae6bd272fbd840ac9479321c"
+LOOSE_TYPES = FOLDER.with_name("format-1-loose-types")
+DIGESTS = {
+    FOLDER: "37c481bcbfad3a97769c6aacb96ee44a2ef03004ae6bd272fbd840ac9479321c",
+    LOOSE_TYPES: "db932e66409263d63ce96adc4fb7d989b559c7feec308a9b8531079a4d056b84",
+}
 
 
 class Thawed:
@@ -36,8 +40,8 @@ class Thawed:
 
 
 @pytest.fixture
-def thawed(tmp_path):
-    shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True)
+def thawed(tmp_path, request):
+    shutil.copytree(getattr(request, "param", FOLDER), tmp_path, dirs_exist_ok=True)
     clock = ManualClock(FROZEN_AT)
     clock.advance("1m")
     with open_engine(tmp_path, clock, is_mended=True) as engine:
@@ -45,8 +49,21 @@ def thawed(tmp_path):
         assert {engine.audit_verify(run.run_id).fault for run in engine.runs(limit=None).items} == {None}
 
 
-def test_the_frozen_files_are_as_they_were_made():
-    assert hashlib.sha256(b"".join(map(Path.read_bytes, sorted(FOLDER.iterdir())))).hexdigest() == DIGEST
+@pytest.mark.parametrize("folder", DIGESTS, ids=lambda folder: folder.name)
+def test_the_frozen_files_are_as_they_were_made(folder):
+    assert (
+        hashlib.sha256(b"".join(map(Path.read_bytes, sorted(folder.iterdir())))).hexdigest()
+        == DIGESTS[folder]
+    )
+
+
+@pytest.mark.parametrize("thawed", [LOOSE_TYPES], indirect=True, ids=[""])
+def test_runs_with_values_of_the_wrong_type_finish_with_the_keys_that_they_had(thawed):
+    thawed.engine.signal("parent", "go")
+    for run in ("parent", "retry", "redriven~r1", "voted"):
+        assert thawed.after("2h", run).state == "completed"
+    assert thawed.calls("retry") == {"number": (2, 1)}
+    assert thawed.calls("redriven") == {"number": (1, 1)}
 
 
 def test_unchanged_programs_keep_their_seals(thawed):

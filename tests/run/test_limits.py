@@ -64,6 +64,22 @@ def test_failed_attempts_are_charged(world, charging):
 
 
 @on_sqlite
+@pytest.mark.parametrize(
+    ("cost", "state", "spent"), [(True, "completed", 1), (-1, "failed", 0), ("1", "failed", 0)]
+)
+def test_a_cost_that_a_handler_assigns_is_checked_like_a_charge(world, cost, state, spent):
+    @world.registry.handler("t.assign", version=1, effect="pure")
+    def assign(args: Args, ctx: Context) -> Out:
+        ctx.cost = cost
+        return world._act(args, ctx)
+
+    world.restart()
+    status = world.run({"a": step("t.assign@1", keys={"retry": {"attempts": 1}})})
+    assert (status.state, status.usage.cost) == (state, spent)
+    assert len(world.calls()) == spent
+
+
+@on_sqlite
 def test_cost_overshoots_only_by_the_attempts_in_flight(world, charging):
     status = world.run({"a": spending(30, 4)}, limits={"cost": 0.5})
     assert 5 <= len(world.calls()) <= 5 + 3

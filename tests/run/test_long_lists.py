@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.missions import call, each
+from support.missions import call, each, failure, undone_by
 from support.paging import eager_paging
 from support.world import on_sqlite, sleep, step, wait
 from tickseal import verify_export
@@ -77,6 +77,15 @@ def test_a_list_that_was_stored_in_pages_keeps_its_order_and_is_compensated_newe
     assert [seen["n"] for seen in world.calls()] == [0, 1, 2, 3, 4, 5, 5, 4, 3, 2, 1, 0]
     assert status.steps["a"].items == {"compensated": 6}
     assert world.engine.step(status.run_id, "a").input == rows
+
+
+def test_a_list_is_not_shown_as_compensated_while_an_item_stands(world):
+    undoing = undone_by(script="${{ item == 0 ? ['permanent'] : [] }}")
+    status = world.run({"a": step(keys=each([0, 1], 1, **undoing)), "b": failure(["a"])})
+    assert (status.steps["a"].state, status.steps["a"].items) == (
+        "succeeded",
+        {"succeeded": 1, "compensated": 1},
+    )
 
 
 @pytest.mark.parametrize("optional", [False, True])

@@ -11,7 +11,7 @@ from typing import Any
 from tickseal.api.replies import JSON, error_of
 from tickseal.base.clock import Clock
 from tickseal.errors import Forbidden, InvalidInput, TicksealError, Unavailable
-from tickseal.net.client import Failed, Limits, NotSent, NotTrusted, Reply, Sockets, exchange
+from tickseal.net.client import Failed, Limits, NotSent, NotTrusted, Reply, Sockets, Unreadable, exchange
 from tickseal.net.urls import LOOPBACK, BadUrl, Url, parse
 
 CALLER_HEADER = "X-Tickseal-Sandbox-Caller"
@@ -75,7 +75,7 @@ class Transport:
                 reply = exchange(method, address, headers(), body, _LIMITS, sockets=self._sockets)
             except Failed as fault:
                 is_harmless = repeats or isinstance(fault, NotSent)
-                if attempt == ATTEMPTS_MAX or not is_harmless or isinstance(fault, NotTrusted):
+                if attempt == ATTEMPTS_MAX or not is_harmless or isinstance(fault, NotTrusted | Unreadable):
                     raise Unavailable(
                         f"No reply from {address.authority}: {fault.cause}. "
                         + (f"{_CHECK_URL}, and the network." if is_harmless else _UNKNOWN)

@@ -36,14 +36,23 @@ class Context:
     deadline: datetime  # when this attempt is killed
     memo: Json  # what the last `Pending` of this step carried
     log: logging.LoggerAdapter[logging.Logger]
-    cost: float = 0
     timeout_s: float = 60  # of one attempt of this step
     connection: Connection | None = None
     private_hosts: Sequence[str] = ()  # those that a URL from a run's data may name
+    _cost: float = field(default=0, init=False, repr=False)
+
+    @property
+    def cost(self) -> float:
+        """What this attempt has charged so far."""
+        return self._cost
+
+    @cost.setter
+    def cost(self, cost: float) -> None:
+        self._cost = _amount(cost, "The sum of the costs")
 
     def charge(self, cost: float) -> None:
         """Add to what this run has spent. It counts even if the attempt then raises."""
-        self.cost = _amount(self.cost + _amount(cost, "A cost"), "The sum of the costs")
+        self.cost += _amount(cost, "A cost")
 
 
 class Permanent(Exception):

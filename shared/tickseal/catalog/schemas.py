@@ -107,10 +107,8 @@ def _reduced(schema: Json, names: Mapping[str, str]) -> Json:
     for key, value in schema.items():
         if key in CHOICES:
             result[key] = sorted(rewritten(key, value, reduced), key=canonical)
-        elif key == "items" and isinstance(
-            value, list
-        ):  # an earlier draft's tuple, which fingerprints hold as it is
-            result[key] = value
+        elif key == "items" and isinstance(value, list):
+            result[key] = value  # an earlier draft's tuple, which fingerprints hold as it is
         elif key in _SCHEMAS:
             result[key] = rewritten(key, value, reduced)
         elif key in _VALUE_SETS:

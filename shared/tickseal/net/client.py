@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from email.message import Message
 from functools import cache
-from http.client import HTTPConnection, HTTPException, HTTPResponse
+from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
 from io import BytesIO
 from typing import NamedTuple
 
@@ -139,23 +139,20 @@ def exchange(
         connection.sock = stream
         watchdog.start()
         try:
-            with suppress(
-                BrokenPipeError, ConnectionResetError
-            ):  # a server may refuse before it has read all
+            # A server may refuse before it has read the whole request.
+            with suppress(BrokenPipeError, ConnectionResetError):
                 connection.request(method, url.target, body, own)
             with connection.getresponse() as response:
                 reply = Reply(response.status, response.headers, _content(response, limits.reply_bytes))
         except (OSError, HTTPException, ValueError) as fault:
             if time.monotonic() < ends_at:
-                cause = getattr(fault, "strerror", None) or type(fault).__name__
-                raise NoAnswer(
-                    f"{url.authority} gave no whole answer: {type(fault).__name__}.", cause
-                ) from None
+                message = f"{url.authority} gave no whole answer: {type(fault).__name__}."
+                raise NoAnswer(message, _in_words(fault)) from None
         finally:
             watchdog.cancel()
         if time.monotonic() >= ends_at:  # a reply with no stated length looks whole when it is cut
             raise NoAnswer(
-                f"{url.authority} gave no whole answer within {limits.total_s:g} s.", "TimeoutError"
+                f"{url.authority} gave no whole answer within {limits.total_s:g} s.", "it timed out"
             )
         if sockets and connection.sock:
             sockets.keep(url, stream)
@@ -178,16 +175,26 @@ def _open(url: Url, may_reach: Callable[[str], bool] | None, timeout_s: float) -
     for address in addresses:
         try:
             stream = socket.create_connection((address, url.port), timeout_s / min(len(addresses), 4))
-            stream.setsockopt(
-                socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-            )  # or a body waits for its headers' ACK
+            # Otherwise a body would wait until its headers are acknowledged.
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return _tls().wrap_socket(stream, server_hostname=host) if url.scheme == "https" else stream
         except ssl.SSLCertVerificationError as fault:
             why = fault.verify_message
             raise NotTrusted(f"The certificate of {host} is not trusted: {why}.", why) from None
         except OSError as fault:
             last = fault
-    raise NotSent(f"Cannot connect to {url.authority}: {last}.", last.strerror or type(last).__name__)
+    raise NotSent(f"Cannot connect to {url.authority}: {last}.", _in_words(last))
+
+
+def _in_words(fault: Exception) -> str:
+    """The fault's own text is not used, as it may quote the request."""
+    if isinstance(fault, TimeoutError):
+        return "it timed out"
+    if isinstance(fault, OSError) and fault.strerror:
+        return fault.strerror
+    if isinstance(fault, ConnectionError | IncompleteRead):
+        return "it closed the connection before its reply was whole"
+    return "its reply is malformed"
 
 
 @cache

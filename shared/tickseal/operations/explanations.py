@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from shlex import quote
 
+from tickseal.base.advice import command_of
 from tickseal.base.durations import format_instant
 from tickseal.base.values import Json, encoded
 from tickseal.errors import InvalidInput
@@ -34,7 +35,7 @@ def why_stopped(state: RunState, head: Head, unclaimed: list[Effect]) -> Iterato
     if is_set_aside(state, head):
         yield _says(f"It is set aside for review. {head.review}")
     for error in filter(None, (run.error, run.compensation_error)):
-        yield _says(f"{f'Step {error.step}' if error.step else 'The run'} failed: {error.message}")
+        yield _says(*_apart(f"{f'Step {error.step}' if error.step else 'The run'} failed: " + error.advice))
     if run.uncompensated:
         yield _says(
             f"This may have had its effect, and could not be compensated: {some_of(run.uncompensated)}."
@@ -81,8 +82,7 @@ def why_waiting(state: RunState, step: Step, wait: Wait) -> Explanation:
     match wait.reason:
         case "blocked" | "capacity" if run.blocked:
             subject = f"{name} is blocked." if wait.reason == "blocked" else f"{name} waits for capacity."
-            cause, command = run.blocked.cause, run.blocked.command
-            return says(f"{subject} {cause.removesuffix(f': tickseal {command}')}", None, command)
+            return says(*_apart(f"{subject} " + run.blocked.advice))
         case "capacity":
             return says("It queues for its concurrency key.", "See", f"runs --workflow {state.program.name}")
         case "child":
@@ -130,6 +130,12 @@ def _fields_of(state: RunState, step: Step, wait: Wait) -> Explanation:
 
 def _says(statement: str, how: str | None = None, command: str | None = None) -> Explanation:
     return Explanation(statement=statement, how=how, command=command)
+
+
+def _apart(message: str) -> tuple[str, None, str | None]:
+    """A stored message as an explanation's statement and command."""
+    command = command_of(message)
+    return message.removesuffix(f": tickseal {command}"), None, command
 
 
 def about_change(change: Change) -> str:

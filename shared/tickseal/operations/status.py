@@ -200,10 +200,11 @@ def _execution(state: RunState, step: Step, values: Values | None) -> StepExecut
 def _list_state(block: Step, counts: Counter[str]) -> str:
     if counts["ready"] or counts["running"]:
         return "running"
-    return "compensated" if block.state == "succeeded" and counts["compensated"] else block.state
+    is_compensated = block.state == "succeeded" and counts["compensated"] and not counts["succeeded"]
+    return "compensated" if is_compensated else block.state
 
 
-def _failure(error: Error | RunError | None) -> Failure | None:
+def _failure(error: Error | None) -> Failure | None:
     if error is None:
         return None
     return Failure(

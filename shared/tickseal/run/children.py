@@ -102,7 +102,7 @@ def _end_as_child_did(turn: Turn, step: Step, node: Node, ended: ChildEnded) -> 
         if ended.spent_share and not turn.state.run.is_stopping:
             limits.stop(turn, ended.spent_share)
         place = f" at step {ended.error.step}" if ended.error.step else ""
-        turn.fail(step, error("child", f"Run {child} failed{place}: {ended.error.message}"))
+        turn.fail(step, error("child", f"Run {child} failed{place}: " + ended.error.advice))
     elif step.call.timed_out:
         turn.fail(step, error("timeout", f"Run {child} did not end in time, and was cancelled."), "timeout")
     elif turn.state.is_winding_down(step):

@@ -12,6 +12,7 @@ from msgspec import Raw, field
 from msgspec.structs import astuple
 
 from tickseal.base.advice import with_command
+from tickseal.base.values import Json
 from tickseal.run.fields import (
     Action,
     Binding,
@@ -107,6 +108,7 @@ class RunStarted(_Delegable, tag="run_started", kw_only=True):
     redrive_of: str | None = None
     redrives: int = 0
     identity: Identity | None = None
+    format_1_actor: Json = None  # what expressions see as `run.actor`, if it was not text
     # Of a redrive that format 1 started.
     format_1_inheritance: Ref | None = field(default=None, name="legacy")
     generations: dict[str, int] = {}
@@ -318,9 +320,7 @@ class CompensationBegun(StepEvent, tag="compensation_begun"):
     path: StepPath | None = field(default=None, name="name")  # of the compensation itself
     entry: str | None = None
     # For inherited work that an earlier version's `compensate` is borrowed for.
-    borrowed: str | None = field(
-        default=None, name="by"
-    )  # that version's seal and step, with a space between
+    borrowed: str | None = field(default=None, name="by")  # that version's seal, a space, and the step
     sealed: Raw = _ABSENT  # the first time, that `compensate` and its contract
     input: Ref | None = None
     message: str | None = None

@@ -7,6 +7,8 @@ from typing import Final, Literal, TypeAlias
 
 from msgspec import Struct, field
 
+from tickseal.base.advice import command_of, with_command
+from tickseal.base.values import Json
 from tickseal.run.paths import StepPath
 from tickseal.run.refs import Ref
 
@@ -35,26 +37,29 @@ class Stored(Struct, omit_defaults=True, gc=False):
 class Error(Stored):
     kind: str
     message: str
+    command: str | None = None  # the one that `message` ends with
+
+    @property
+    def advice(self) -> str:
+        return with_command(self.message, self.command)
 
     def as_value(self) -> dict[str, str]:
         """As expressions see it."""
         return {"kind": self.kind, "message": self.message}
 
     def at(self, step: StepPath | None) -> "RunError":
-        return RunError(step, self.kind, self.message)
+        return RunError(self.kind, self.message, self.command, step)
 
 
-class RunError(Stored):
-    step: StepPath | None  # None if the fault is the run's as a whole
-    kind: str
-    message: str
+class RunError(Error):
+    step: StepPath | None = None  # None if the fault is the run's as a whole
 
 
 def error(kind: str, message: str) -> Error:
     """An error that can be recorded, however long its message is and whatever that holds."""
     if len(message) > MESSAGE_CHARS_MAX:
         message = f"{message[:MESSAGE_CHARS_MAX]}... (cut from {len(message):,} characters)"
-    return Error(kind, message.encode(errors="backslashreplace").decode())
+    return Error(kind, message.encode(errors="backslashreplace").decode(), command_of(message))
 
 
 class Pin(Stored):
@@ -70,10 +75,10 @@ class Identity(Stored):
 
     id: str
     tenant: str
-    actor: str
+    actor: Json  # text, except where format 1 stored something else
     started_at: str
 
-    def as_value(self) -> dict[str, str]:
+    def as_value(self) -> dict[str, Json]:
         return {"id": self.id, "tenant": self.tenant, "actor": self.actor, "started_at": self.started_at}
 
 

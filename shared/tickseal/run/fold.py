@@ -119,7 +119,8 @@ def begin(
     tenant: str, run_id: str, started: RunStarted, at: int, programs: Programs, *, archive: bool = False
 ) -> RunState:
     """The state after a run's first event."""
-    identity = started.identity or Identity(run_id, tenant, started.actor, format_instant(at))
+    actor = started.actor if started.format_1_actor is None else started.format_1_actor
+    identity = started.identity or Identity(run_id, tenant, actor, format_instant(at))
     state = RunState(Run(run_id, tenant, started, at, identity), programs, archive=archive)
     lifecycle.begin(state)
     return state

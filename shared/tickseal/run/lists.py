@@ -115,7 +115,7 @@ def gather(turn: Turn, block: Step, node: Node) -> None:
         if first is None or first.error is None or first.port is None:
             turn.emit(StepCancelled(block.path))
         else:
-            turn.fail(block, error(first.error.kind, f"{first.path}: {first.error.message}"), first.port)
+            turn.fail(block, error(first.error.kind, f"{first.path}: " + first.error.advice), first.port)
         return
     results = [*_unstored(turn.state, block), *stored_steps(turn.values, items.stored)]
     results.sort(key=lambda result: result.path.index_in_block)

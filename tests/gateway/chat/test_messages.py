@@ -129,7 +129,7 @@ def test_a_message_that_is_gone_is_closed_but_an_outage_is_not(channel, service,
         channel(tool).close("55", reference, "text", "Expired")
 
 
-@pytest.mark.parametrize(("token", "cause"), [("123:hush", "Timeout"), ("123:hush now", "malformed")])
+@pytest.mark.parametrize(("token", "cause"), [("123:hush", "timed out"), ("123:hush now", "malformed")])
 def test_a_silent_tool_or_a_bad_token_leaks_nothing(channel, secrets, notice, monkeypatch, token, cause):
     secrets["bot-token"] = token
     monkeypatch.setattr(calls, "TIMEOUT_S", 0.05)

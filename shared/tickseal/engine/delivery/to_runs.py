@@ -36,7 +36,7 @@ def receive(ledger: Ledger, journals: JournalCache, sender: RunKey, envelopes: l
             elif isinstance(envelope.message, CallChild):
                 _call(ledger, sender.run_id, key, envelope.message, tell)
         except (Conflict, InvalidInput) as fault:
-            answers[envelope.number] = StartOutcome("refused", error("input", str(fault)))
+            answers[envelope.number] = StartOutcome("refused", error("input", fault.message))
     if others:
         try:
             journal = journals.take(key).refresh()

@@ -63,11 +63,7 @@ class Reply(Struct, omit_defaults=True):
     cost: Number = 0
 
     def encoded(self, data: bytes = b"") -> bytes:
-        header = encode(self)
-        decode(
-            header, Reply
-        )  # if a handler has set a cost that is no number, fail here and not in the worker
-        return b"%b\n%b" % (header, data)
+        return b"%b\n%b" % (encode(self), data)
 
 
 TIMED_OUT = Reply("timed_out").encoded()

@@ -54,10 +54,8 @@ def start_redrive(ledger: Ledger, prepared: Redrive, actor: str) -> Journal:
         )
         is_new = create(ledger, journal, new)
         link(old, Redriven(to=new_key.run_id, actor=actor))
-        if not is_new:
-            prepare(
-                ledger, old.key, prepared.asked_version
-            )  # someone was first, perhaps with another version
+        if not is_new:  # someone was first, perhaps with another version
+            prepare(ledger, old.key, prepared.asked_version)
     return journal.refresh()
 
 
