@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import tracemalloc
 from contextlib import suppress
 from pathlib import Path
 
@@ -92,3 +93,18 @@ def test_an_export_to_a_full_disk_is_an_error(cli):
         process = cli.spawn("audit export r", stdout=full)
     assert process.stderr.read() == "Error: Cannot use standard output: No space left on device.\n"
     assert process.wait() == 2
+
+
+def test_a_status_for_a_person_holds_a_lists_outputs_only_once(cli):
+    echo = {"uses": "t.echo@1", "with": {"text": "${{ string(item) + input.text }}"}}
+    cli.write({"name": "flow", "steps": {"each": echo | {"for_each": {"items": [*range(20)]}}}})
+    Path("input.json").write_text(json.dumps({"text": "x" * 10**6}))
+    cli("run flow.yaml --id r --input @input.json")
+    tracemalloc.start()
+    try:
+        shown = cli("status r").out
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert '[{"text": "0xxx' in shown
+    assert peak_bytes < 2 * 20 * 10**6  # less than two copies

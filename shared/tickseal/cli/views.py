@@ -34,8 +34,13 @@ def counted(number: int, noun: str) -> str:
 
 
 def brief(value: Json, chars_max: int = VALUE_CHARS_MAX) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= chars_max else f"{text[: chars_max - 3]}..."
+    """The start of the value as JSON. The rest is never encoded, as a list's output can be vast."""
+    text = ""
+    for piece in json.JSONEncoder(ensure_ascii=False).iterencode(value):
+        text += piece
+        if len(text) > chars_max:
+            return f"{text[: chars_max - 3]}..."
+    return text
 
 
 def pretty(value: Json) -> list[str]:
