@@ -47,6 +47,7 @@ class Problem:
     fix: str
     step: str | None = None  # the id of the step that it is in
     command: str | None = None  # the one that the fix ends with, after `tickseal`
+    unknown_type: str | None = None  # the step's `uses`, if no handler has that name
 
     def __str__(self) -> str:
         place = self.file if self.line is None else f"{self.file}:{self.line}"

@@ -46,6 +46,17 @@ def test_a_mistake_is_explained_as_text_and_as_json(cli, line, said):
 
 
 @pytest.mark.parametrize(
+    ("flags", "is_advised"), [("", True), ("--input {}", False), ("--id 'an input'", False)]
+)
+def test_the_flag_for_an_input_is_named_only_where_it_is_what_is_missing(cli, flags, is_advised):
+    schema = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}
+    cli.write(
+        {"name": "flow", "input": schema, "steps": {"a": {"uses": "core.value@1", "with": {"value": 1}}}}
+    )
+    assert ("Give the input with --input" in cli(f"run flow.yaml {flags}", code=2).err) == is_advised
+
+
+@pytest.mark.parametrize(
     ("code", "cause"),
     [
         ("1 / 0", "ZeroDivisionError"),

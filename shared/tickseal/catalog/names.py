@@ -17,7 +17,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _REFERENCE = re.compile(r"[A-Za-z0-9_.-]+(/[A-Za-z0-9_.-]+)*")
 _REFERENCE_CHARS_MAX = 256
 # `~` is kept for the ids that the engine derives, so that no caller can take one first.
-_RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@=+-]{0,127}")
+NEW_RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@=+-]{0,127}")
 STORED_RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@=+~-]{0,255}")  # given by a caller, or derived
 _WORKFLOW = re.compile(r"(?P<name>[^@]*)(@v?(?P<version>[0-9]{1,9}))?")
 
@@ -49,7 +49,7 @@ def is_secret_reference(text: object) -> bool:
 
 def check_run_id(run_id: str) -> str:
     """An id that a caller gives to a new run."""
-    return _check_id(run_id, _RUN_ID, "at most 128 ASCII letters, digits and _ . : @ = + -")
+    return _check_id(run_id, NEW_RUN_ID, "at most 128 ASCII letters, digits and _ . : @ = + -")
 
 
 def check_stored_run_id(run_id: str) -> str:

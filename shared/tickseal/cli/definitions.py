@@ -26,7 +26,7 @@ def sealing(call: Invocation, operation: Callable[[str, str], T], text: str, fil
     try:
         return operation(text, file)
     except InvalidFile as fault:
-        if not call.likely_causes and any("step type" in problem.cause for problem in fault.problems):
+        if not call.likely_causes and any(problem.unknown_type for problem in fault.problems):
             call.suspect_missing_handlers()
         raise
 

@@ -10,6 +10,7 @@ import click
 
 from tickseal.base.advice import advice
 from tickseal.base.values import Json, value_hash
+from tickseal.catalog.names import NEW_RUN_ID
 from tickseal.cli.command import command, complete_files
 from tickseal.cli.definitions import sealing
 from tickseal.cli.invocation import Exit, Invocation
@@ -51,8 +52,8 @@ def run(call: Invocation, file: str, input: str | None, id: str | None) -> Exit:
     with stoppable(call, _RESUME_RUN) as should_stop:
         try:
             call.err.lines([_begin(engine, version, value, run_id)])
-        except InvalidInput as fault:
-            if input is None and "input" in str(fault):
+        except InvalidInput:  # for the id or for the input
+            if input is None and NEW_RUN_ID.fullmatch(run_id):
                 call.likely_causes.append("Give the input with --input JSON or --input @FILE.")
             raise
         engine.drive(run_id, progress(call, run_id), should_stop)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import reduce
 from operator import getitem
@@ -73,6 +74,10 @@ class Problems:
 
     def add(self, path: Path, cause: str, fix: str) -> None:
         self._found.append(self._problem(path, cause, fix))
+
+    def add_unknown_type(self, path: Path, uses: str, fix: str) -> None:
+        problem = self._problem(path, f"There is no step type {uses!r:.80}.", fix)
+        self._found.append(replace(problem, unknown_type=uses))
 
     def add_unless_published(self, path: Path, cause: str, fix: str) -> None:
         """Note a fault that refuses a new version, but not one that is already published."""

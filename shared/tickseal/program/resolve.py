@@ -78,7 +78,7 @@ class Resolver:
             self._problems.add(step.at("uses"), *cause_and_fix(str(error)))
             return
         if step.contract is None:
-            self._problems.add(step.at("uses"), *self._unknown_type(step.uses))
+            self._report_unknown_type(step.at("uses"), step.uses)
             return
         if step.uses not in self._accepting:
             self._accepting[step.uses] = accepting_contract(step.handler) if step.handler else step.contract
@@ -94,14 +94,15 @@ class Resolver:
             step.ports += [port for port in ("rejected", "expired") if port not in step.ports]
         self._check_optional(step, step.contract)
 
-    def _unknown_type(self, uses: str) -> tuple[str, str]:
+    def _report_unknown_type(self, at: Path, uses: str) -> None:
         known = [*(handler.uses for handler in self._registry), *BUILTINS]
         name, _, version = uses.partition("@")
         if versions := [other for other in known if other.startswith(f"{name}@")]:
             cause = f"{name} has no version {version!r:.20}." if version else f"{name} needs a version."
-            return cause, f"Use {listed(versions)}."
-        fix = "Register a handler of that name, and check which registry TICKSEAL_HANDLERS names."
-        return f"There is no step type {uses!r:.80}.", self._problems.suggest(uses, known, fix)
+            self._problems.add(at, cause, f"Use {listed(versions)}.")
+        else:
+            fix = "Register a handler of that name, and check which registry TICKSEAL_HANDLERS names."
+            self._problems.add_unknown_type(at, uses, self._problems.suggest(uses, known, fix))
 
     def _config(self, step: Step, contract: Contract) -> Json:
         """The config with its defaults, or None if it is faulty."""
