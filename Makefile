@@ -26,8 +26,11 @@ model: COUNT = 20000
 model: .venv/dev.installed
 	PYTHONPATH=tests $(BIN)/python -m model $(FIRST) $(COUNT) --processes 2
 
-# Times tickseal beside its peers. For more rounds and the plot: make bench BENCH="7 --plot"
-bench: .venv-bench/installed
+# Times tickseal beside its peers. This one needs npm too, which installs Restate's server.
+# For more rounds and the plot: make bench BENCH="7 --plot"
+# For a part of the table: make bench BENCH="--only fan_out,children --engines tickseal,restate"
+RESTATE_VERSION := 1.8.1
+bench: .venv-bench/installed .venv-bench/restate/$(RESTATE_VERSION).installed
 	@.venv-bench/bin/python benchmarks/compare.py $(BENCH)
 
 # Rewrites the parts of the docs that follow from the code.
@@ -68,6 +71,12 @@ installs: .venv-sam/installed
 	.venv-bench/bin/python -m pip install --quiet --disable-pip-version-check \
 		--constraint requirements-dev.txt --requirement requirements-bench.txt --editable .
 	@touch $@
+
+# The server needs no install script, and the one that comes with it only reports the download.
+.venv-bench/restate/$(RESTATE_VERSION).installed:
+	npm install --prefix $(@D) --ignore-scripts --no-save --no-package-lock --no-audit --no-fund \
+		--loglevel error @restatedev/restate-server@$(RESTATE_VERSION) >&2
+	@rm -f $(@D)/*.installed && touch $@
 
 # pip is made last, so a half-made environment is made again.
 $(BIN)/pip:

@@ -1,19 +1,29 @@
 """DBOS on SQLite. It leaves the journal in rollback mode, so each connection is put in WAL mode here.
 
-Ways: `async` workflows, with all runs or a fan-out's steps at once; runs on `threads`; `one-connection`,
-so that writers wait in the pool and not in SQLite's sleeps; a resumed run on a `polled` queue.
+Ways, beside those of runner.py: an `async` workflow gathers its independent steps or children. A plain one
+calls them in turn, unless they are `started` as workflows on DBOS's threads, or put on a `polled` queue. A
+resumed run can go on that queue too. With `one-connection`, writers wait in the pool and not in SQLite's
+sleeps.
 """
 
 import asyncio
 import os
 import sqlite3
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import work
 from dbos import DBOS, SetWorkflowID
-from work import add_one
+from runner import Runner
+from work import CALL_S, CHILD_STEPS, TURN_S
+
+POLL_S = 0.005
+
+add = DBOS.step()(work.add_one)
+add_async = DBOS.step()(work.add_one_async)
+wait = DBOS.step()(work.wait_and_add)
+wait_async = DBOS.step()(work.wait_and_add_async)
 
 
 class Connection(sqlite3.Connection):
@@ -22,40 +32,73 @@ class Connection(sqlite3.Connection):
         self.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
 
 
-@DBOS.step()
-def add(n: int) -> int:
-    return add_one(n)
-
-
-@DBOS.step()
-async def add_async(n: int) -> int:
-    return add_one(n)
-
-
 @DBOS.workflow()
-def flow(shape: str, size: int) -> Any:
-    if shape == "fan_out":
-        return [add(n) for n in range(size)]
-    n = 0
-    for _ in range(size):
+def child(n: int) -> int:
+    for _ in range(CHILD_STEPS):
         n = add(n)
     return n
 
 
 @DBOS.workflow()
-async def flow_async(shape: str, size: int) -> Any:
-    if shape == "fan_out":
-        return await asyncio.gather(*map(add_async, range(size)))
-    n = 0
-    for _ in range(size):
+async def child_async(n: int) -> int:
+    for _ in range(CHILD_STEPS):
         n = await add_async(n)
+    return n
+
+
+@DBOS.workflow()
+def call(n: int) -> int:
+    """One step as a workflow, which is how a plain workflow makes steps overlap."""
+    return wait(n, CALL_S)
+
+
+def run_each(workflow: Any, size: int, way: set[str]) -> list[int]:
+    if "polled" in way:
+        queue = DBOS.retrieve_queue("polled")
+        handles = [queue.enqueue(workflow, n) for n in range(size)]
+    elif "started" in way:
+        handles = [DBOS.start_workflow(workflow, n) for n in range(size)]
+    else:
+        return [workflow(n) for n in range(size)]
+    return [handle.get_result(polling_interval_sec=POLL_S) for handle in handles]
+
+
+@DBOS.workflow()
+def flow(shape: str, size: int, way: set[str]) -> Any:
+    if shape in ("calls", "children"):
+        return run_each(call if shape == "calls" else child, size, way)
+    if shape == "fan_out":
+        return [add(n) for n in range(size)]
+    n = 0
+    if shape == "turns":
+        for seconds in TURN_S * size:
+            n = wait(n, seconds)
+    else:
+        for _ in range(size):
+            n = add(n)
+    return n
+
+
+@DBOS.workflow()
+async def flow_async(shape: str, size: int) -> Any:
+    if shape == "calls":
+        return await asyncio.gather(*(wait_async(n, CALL_S) for n in range(size)))
+    if shape in ("children", "fan_out"):
+        return await asyncio.gather(*map(child_async if shape == "children" else add_async, range(size)))
+    n = 0
+    if shape == "turns":
+        for seconds in TURN_S * size:
+            n = await wait_async(n, seconds)
+    else:
+        for _ in range(size):
+            n = await add_async(n)
     return n
 
 
 class Contender:
     def __init__(self, folder: Path, way: set[str]) -> None:
         self._way = way
-        self._loop = asyncio.new_event_loop()
+        self._runner = Runner(way)
         options: dict[str, Any] = {"connect_args": {"factory": Connection}, "pool_pre_ping": False}
         if "one-connection" in way:
             options |= {"pool_size": 1, "max_overflow": 0}
@@ -72,18 +115,13 @@ class Contender:
         )
         DBOS.launch()
         if "polled" in way and "restarted" not in way:
-            DBOS.register_queue("polled", polling_interval_sec=0.005)
+            DBOS.register_queue("polled", polling_interval_sec=POLL_S)
 
     def define(self, shape: str, size: int) -> None:
         self._arguments = shape, size
 
     def run(self, run_ids: list[str]) -> Iterable[Any]:
-        if "async" in self._way:
-            return self._loop.run_until_complete(self._run_all(run_ids))
-        if "threads" in self._way:
-            with ThreadPoolExecutor(4) as threads:
-                return list(threads.map(self._run, run_ids))
-        return [self._run(run_id) for run_id in run_ids]
+        return self._runner.run_all(run_ids, self._run, self._run_async)
 
     def stand_by(self) -> None:
         pass
@@ -100,11 +138,8 @@ class Contender:
 
     def _run(self, run_id: str) -> Any:
         with SetWorkflowID(run_id):
-            return flow(*self._arguments)
+            return flow(*self._arguments, self._way)
 
-    async def _run_all(self, run_ids: list[str]) -> list[Any]:
-        async def run(run_id: str) -> Any:
-            with SetWorkflowID(run_id):
-                return await flow_async(*self._arguments)
-
-        return await asyncio.gather(*map(run, run_ids))
+    async def _run_async(self, run_id: str) -> Any:
+        with SetWorkflowID(run_id):
+            return await flow_async(*self._arguments)

@@ -16,9 +16,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from work import CRASH_AT, RESUMED_RUN, Contender
+from work import CRASH_AT, LOADS, RESUMED_RUN, Contender, Load, Resumer
 
-SHAPES = {"chain": ("chain", 1000, 1), "runs": ("chain", 5, 200), "fan_out": ("fan_out", 500, 1)}
 CRASHED_STEPS = CRASH_AT + 2
 SETTLE_S = 0.3  # for a killed process's children to end
 
@@ -28,22 +27,27 @@ def require(what: str, found: Any, expected: Any) -> None:
         sys.exit(f"{what}: expected {expected!r:.100}, found {found!r:.100}.")
 
 
-def run_checked(contender: Contender, shape: str, size: int, runs: int, prefix: str) -> float:
-    contender.define(shape, size)
-    run_ids = [f"{prefix}-{number}" for number in range(runs)]
+def run_checked(contender: Contender, load: Load, prefix: str) -> float:
+    """Run the load, check its outputs, and give the seconds that it took."""
+    contender.define(load.shape, load.size)
+    run_ids = [f"{prefix}-{number}" for number in range(load.runs)]
     gc.collect()
     began = time.perf_counter()
     outputs = contender.run(run_ids)
     seconds = time.perf_counter() - began
-    require("The outputs", list(outputs), [size if shape == "chain" else list(range(1, size + 1))] * runs)
-    return size * runs / seconds
+    require("The outputs", list(outputs), [load.output] * load.runs)
+    require("The runs took longer than their waits", seconds > load.floor_s, True)
+    return seconds
 
 
-def throughput(contender: Contender, task: str) -> dict[str, float]:
-    shape, size, runs = SHAPES[task]
-    run_checked(contender, shape, 5, 10, "warm-up")
-    rate = run_checked(contender, shape, size, runs, "timed")
-    return {task: rate} | ({"memory": memory_mb()} if task == "runs" else {})
+def warm_up(contender: Contender, shape: str) -> None:
+    run_checked(contender, Load(shape, size=5, runs=10), "warm-up")
+
+
+def time_load(contender: Contender, task: str) -> dict[str, float]:
+    warm_up(contender, LOADS[task].shape)
+    seconds = run_checked(contender, LOADS[task], "timed")
+    return {task: seconds} | ({"memory": memory_mb()} if task == "runs" else {})
 
 
 def memory_mb() -> float:
@@ -64,7 +68,7 @@ def crash(engine: str, way: str) -> None:
     time.sleep(SETTLE_S)
 
 
-def next_step_ms(contender: Contender, since_s: float) -> float:
+def next_step_ms(contender: Resumer, since_s: float) -> float:
     """To the step after the interrupted one, which some engines retry before they have read the run."""
     require("The output", contender.resume(RESUMED_RUN), CRASHED_STEPS)
     require("The calls of the last recorded step", len(Path("last-recorded").read_text()), 1)
@@ -78,6 +82,8 @@ def began_s(n: int) -> float:
 
 def check_durable(engine: str) -> None:
     """Ask the engine's own connections, since `synchronous` is not kept in the file."""
+    if engine == "restate":  # it has no SQLite, and servers.py checks its settings
+        return
     if engine == "temporal":  # its connections are in the server
         with closing(sqlite3.connect("db")) as connection:
             require("The journal", connection.execute("PRAGMA journal_mode").fetchone(), ("wal",))
@@ -94,11 +100,11 @@ def main(engine: str, way: str, task: str) -> None:
     if task == "crash":
         os.environ["BENCH_VICTIM"] = str(os.getpid())
     words = set(way.split("+")) | ({"restarted"} if task == "restart" else set())
-    contender: Contender = import_module(f"on_{engine}").Contender(Path.cwd(), words)
-    if task in SHAPES:
-        figures = throughput(contender, task)
+    contender = import_module(f"on_{engine}").Contender(Path.cwd(), words)
+    if task in LOADS:
+        figures = time_load(contender, task)
     elif task == "resume":
-        run_checked(contender, "chain", 5, 10, "warm-up")
+        warm_up(contender, "chain")
         contender.define("chain", CRASHED_STEPS)
         contender.stand_by()
         crash(engine, way)
