@@ -359,7 +359,9 @@ Resources:
               - Sid: FindDueRuns
                 Effect: Allow
                 Action: [dynamodb:Query]
-                Resource: !Sub ${Table.Arn}/index/due
+                Resource:
+                  - !Sub ${Table.Arn}/index/due
+                  - !Sub ${Table.Arn}/index/recheck
               - Sid: ReadAndAppendToLogs
                 Effect: Allow
                 Action: [dynamodb:Query, dynamodb:PutItem]
@@ -406,6 +408,13 @@ Resources:
                 Condition:
                   ForAllValues:StringLike:
                     dynamodb:LeadingKeys: ["*#doc#schedule", "*#doc#holders", "*#doc#queue"]
+              - Sid: ShareThrottles
+                Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["_#doc#throttle"]
               - Sid: ReadLargeDocuments
                 Effect: Allow
                 Action: [s3:GetObject]
@@ -414,6 +423,7 @@ Resources:
                 Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
                 Resource:
+                  - !Sub ${Bucket.Arn}/_/documents/throttle/*
                   - !Sub ${Bucket.Arn}/*/documents/schedule/*
                   - !Sub ${Bucket.Arn}/*/documents/holders/*
                   - !Sub ${Bucket.Arn}/*/documents/queue/*

@@ -25,7 +25,7 @@ DELAY_S = 0.005
 
 
 class Distant:
-    poll_ms = DynamoStore.poll_ms
+    poll_ms, write_ms = DynamoStore.poll_ms, DynamoStore.write_ms
 
     def __init__(self, store: Any) -> None:
         self._store = store
@@ -49,7 +49,7 @@ def row(name: str, program: dict[str, Any], runs: int) -> str:
             starter.publish(program)
             for _ in range(runs):
                 starter.start(program["name"])
-        pool = ProcessPool(registry, settings.processes, None)
+        pool = ProcessPool(registry, settings, None)
         with Engine(store, vault, registry, settings, SystemClock(), pool, is_local=False) as engine:
             began = time.perf_counter()
             steps = engine.run_workflow_tick(max_steps=10**6).steps

@@ -185,7 +185,10 @@ SIMULATED = {
     "a snapshot moves the head's pointer": [
         ("journal/journal.py", 'changes["snapshot_seq"] = self.chain.next_seq', "pass")
     ],
-    "a woken run is read without the index": [("operations/ticks.py", "list(helpers), sweeps,", "[], True,")],
+    "a woken run is read without the index": [
+        ("operations/ticks.py", "only=list(helpers),", "only=[],"),
+        ("operations/ticks.py", "sweeps=sweeps,", "sweeps=True,"),
+    ],
     "the watchdog looks ahead": [("operations/ticks.py", "due(now + HORIZON_MS,", "due(now,")],
 }
 

@@ -55,7 +55,7 @@ def test_it_connects_to_the_address_that_it_checked_with_no_proxy_or_credential(
         "text": "é",
     }
     assert network.connected() == ["93.184.216.34"]
-    assert set(server.seen[0].headers) == {"host", "accept", "accept-encoding", "connection", "user-agent"}
+    assert set(server.seen[0].headers) == {"host", "accept", "accept-encoding", "user-agent"}
 
 
 def test_a_listed_private_host_is_allowed_on_its_port_alone(attempt, deploy):

@@ -16,7 +16,7 @@ from tickseal.run.inheritance.tree import Inheritance
 from tickseal.run.refs import Part
 
 # The format of a snapshot, and the digest of its layout. Change both, or neither.
-SNAPSHOT = (4, "60ca6f09f6608932")
+SNAPSHOT = (5, "02c655f2a703db67")
 
 
 def structs_in(roots):

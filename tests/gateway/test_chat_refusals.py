@@ -10,9 +10,9 @@ from tickseal import Context
 from tickseal.api.http import Request, handle
 from tickseal.base.values import canonical
 from tickseal.errors import Conflict, Forbidden
-from tickseal.gateway.hints import HANDLE_KIND, HANDLE_TENANT
+from tickseal.gateway.hints import HANDLE_KIND
 from tickseal.sandbox.chat.stand_in import ChatStandIn
-from tickseal.store.port import DocumentKey
+from tickseal.store.port import NO_TENANT, DocumentKey
 
 signing_tools = pytest.mark.parametrize("tool", ["slack", "discord", "webhook"])  # Telegram signs nothing
 one_tool = pytest.mark.parametrize("tool", ["slack"])
@@ -153,7 +153,7 @@ def test_a_button_pointed_at_another_run_step_or_input_in_the_table_decides_noth
     world.tick()
     wanted = request_id(world, run)
     [message] = [each for each in chat.messages if wanted in repr(each.buttons)]
-    handle = DocumentKey(HANDLE_TENANT, HANDLE_KIND, wanted)
+    handle = DocumentKey(NO_TENANT, HANDLE_KIND, wanted)
 
     def point_at(run_id, name):
         body = canonical(["default", run_id, name])

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from support.world import on_sqlite, step, value
 from tickseal import verify_export
+from tickseal.engine.delivery.outbox import Parcel
 from tickseal.engine.delivery.to_runs import receive
 from tickseal.errors import InvalidInput
 from tickseal.journal.keys import ROLES, Keyring
@@ -155,18 +156,15 @@ def test_a_child_that_is_dropped_swapped_stale_or_cut_shows(world, family):
     ],
 )
 def test_a_well_signed_child_must_still_match_its_parents_log(world, monkeypatch, news, field, forged, fault):
-    def garble(ledger, recent, sender, messages):
-        return receive(
-            ledger,
-            recent,
-            sender,
-            [
-                replace(one, message=replace(one.message, **{field: forged}))
-                if type(one.message) is news
-                else one
-                for one in messages
-            ],
-        )
+    def garble(ledger, recent, parcels):
+        [(sender, envelopes)] = parcels
+        garbled = [
+            replace(one, message=replace(one.message, **{field: forged}))
+            if type(one.message) is news
+            else one
+            for one in envelopes
+        ]
+        return receive(ledger, recent, [Parcel(sender, garbled)])
 
     monkeypatch.setattr("tickseal.engine.delivery.to_runs.receive", garble)
     world.restart()

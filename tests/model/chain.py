@@ -55,7 +55,7 @@ class Chain:
             given = stubs.answer(request)
             return given._replace(takes_ms=given.takes_ms + self.rng.choice([0, 0, 1, 5]))
 
-        executor = InlineExecutor(answer, self.clock, self.processes)
+        executor = InlineExecutor(answer, self.clock, Settings(processes=self.processes))
         settings = Settings.model_validate(SETTINGS)
         engine = Engine(self.store, self.vault, REGISTRY, settings, self.clock, executor, is_local=True)
         return engine.acting(actor="local:starter")

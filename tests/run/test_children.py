@@ -122,12 +122,12 @@ def test_a_child_that_is_cancelled_before_it_exists_runs_nothing(world, monkeypa
 def test_a_delivery_that_fails_is_made_again_and_counts_once(world, monkeypatch, arrives):
     receive, tried = to_runs.receive, set()
 
-    def flaky(ledger, recent, sender, messages):
-        if (attempt := (sender, messages[0].number)) in tried:
-            return receive(ledger, recent, sender, messages)
+    def flaky(ledger, recent, parcels):
+        if (attempt := (parcels[0].sender, parcels[0].envelopes[0].number)) in tried:
+            return receive(ledger, recent, parcels)
         tried.add(attempt)
         if arrives:
-            receive(ledger, recent, sender, messages)
+            receive(ledger, recent, parcels)
         raise Unavailable("No answer came.")
 
     monkeypatch.setattr(to_runs, "receive", flaky)

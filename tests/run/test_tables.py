@@ -27,7 +27,7 @@ from tickseal.run.events import (
 from tickseal.run.paths import parse
 from tickseal.run.refs import Inline
 
-OUTCOMES = "succeeded polled deferred refused raised timed_out crashed expired"
+OUTCOMES = "succeeded polled deferred refused raised timed_out crashed expired displaced cancelled"
 LEGAL = {
     "RUN": [
         ("pending waiting", "running"),
@@ -45,7 +45,7 @@ LEGAL = {
         ("succeeded", "compensated"),
     ],
     "ATTEMPT": [
-        ("none polled deferred refused raised timed_out crashed expired", "leased"),
+        ("none polled deferred refused raised timed_out crashed expired displaced", "leased"),
         ("leased", OUTCOMES),
     ],
 }

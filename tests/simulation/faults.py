@@ -58,6 +58,7 @@ class Weather:
 class FaultyStore:
     path = None
     poll_ms, settle_ms = MemoryStore.poll_ms, MemoryStore.settle_ms
+    write_ms = MemoryStore.write_ms
 
     def __init__(self, inner, scheduler, weather, rng, on_due):
         self._inner = inner

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from tickseal import Context, Pending, Permanent, Registry, RetryAfter
 from tickseal.engine.execution.call import call
+from tickseal.engine.execution.executor import Vacancy
 from tickseal.engine.execution.protocol import TIMED_OUT, failure
 
 # By name: the tier, and whether it is idempotent.
@@ -102,8 +103,17 @@ class Executor:
         self._registry = registry
         self._flying = []
 
-    def submit(self, ticket, request, timeout_ms):
-        history = self._history
+    def vacancy(self):
+        return Vacancy(1000, self.capacity - len(self._flying))
+
+    def cancel(self, ticket, *, ends_it):
+        assert not ends_it  # none of these handlers is pure
+
+    def make_room(self, group):
+        pass
+
+    def submit(self, ticket, request, terms):
+        history, timeout_ms = self._history, terms.timeout_ms
         rng, now = history.rng, history.scheduler.now
         fate = rng.choice(_FATES) if rng.random() < history.trouble else "succeeds"
         takes_ms = rng.choice([0, 5, 50, 50, 1500])

@@ -11,6 +11,7 @@ PAGE_RECORDS = 6  # few, so that other writers get in between the pages of one r
 class MemoryStore:
     path = None
     poll_ms = 1000
+    write_ms = 5
     settle_ms = 1000
 
     def __init__(self):

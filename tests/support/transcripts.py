@@ -15,7 +15,7 @@ from tickseal.base.values import encoded
 from tickseal.errors import TicksealError
 from tickseal.program.compiled import Program
 from tickseal.run import approvals, fold, inbox, lifecycle, resolutions, signals, snapshot
-from tickseal.run.attempts import Result
+from tickseal.run.attempts import Need, Result
 from tickseal.run.decide import Allowance, decide
 from tickseal.run.encoding import decode, encode
 from tickseal.run.events import RunStarted
@@ -59,6 +59,24 @@ class Everything:
 
     def code_digest(self, node):
         return "code"
+
+    def need_of(self, tenant, node):
+        """A step whose id starts with `shared` or `throttled` is so."""
+        return Need(
+            (tenant,) if node.id.startswith("shared") else None, ("t",) * node.id.startswith("throttled")
+        )
+
+
+class Room:
+    def __init__(self, places, permits):
+        self.places, self.permits = places, permits
+
+    def has_permit(self, throttle, timeout_ms):
+        return self.permits > 0
+
+    def take(self, need):
+        self.places, self.permits = self.places - 1, self.permits - len(need.throttles)
+        return self.places >= 0
 
 
 def begun(text, run_id="r", *, archive=False, **fields):
@@ -106,8 +124,8 @@ class Player:
         fold.end_record(self.read_back)
         assert snapshot.snapshot_of(self.read_back) == snapshot.snapshot_of(self.state)
 
-    def do_tick(self, turn, processes="8", results=()):
-        allowance = Allowance("worker", 100, int(processes), turn.now + 10**9, 10**9)
+    def do_tick(self, turn, places="8", permits="0", results=()):
+        allowance = Allowance("worker", 100, Room(int(places), int(permits)), turn.now + 10**9, 10**9)
         decision = decide(turn, results, Everything(), allowance)
         calls = [
             f"=> call {job.step}, attempt {job.attempt}, with {job.input_data.decode()}"

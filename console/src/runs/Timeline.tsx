@@ -17,6 +17,7 @@ const BOOKKEEPING = new Set([
 const WAITS: Record<string, string> = {
   event: "waits for a signal",
   retry: "waits to try again",
+  throttled: "waits for its throttle",
   child: "waits for another run",
   approval: "waits for approval",
   outcome_unknown: "has an unknown outcome",

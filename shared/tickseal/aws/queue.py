@@ -19,6 +19,7 @@ class _Message(BaseModel):
     run: _Run | None
     due_at: int
     helpers: int = Field(ge=0, le=HELPERS_MAX)
+    rechecks: bool = False
 
 
 def sending_to(queue_url: str) -> Waker:
@@ -40,9 +41,11 @@ def wake_of(body: str) -> Wake:
     """Raises ValueError if it is no wake-up."""
     message = _Message.model_validate_json(body)
     key = RunKey(message.run.tenant, message.run.run_id) if message.run else None
-    return Wake(key, message.due_at, message.helpers)
+    return Wake(key, message.due_at, message.helpers, message.rechecks)
 
 
 def _body(wake: Wake) -> str:
     run = _Run(**wake.key._asdict()) if wake.key else None
-    return _Message(run=run, due_at=wake.due_at, helpers=wake.helpers).model_dump_json()
+    return _Message(
+        run=run, due_at=wake.due_at, helpers=wake.helpers, rechecks=wake.rechecks
+    ).model_dump_json(exclude_defaults=True)

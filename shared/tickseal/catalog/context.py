@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Protocol
 
 from tickseal.base.values import Json
 
@@ -21,6 +21,14 @@ class Connection:
     deduplicates: bool
     key_header: str  # where the provider looks for the idempotency key
     options: dict[str, Json]
+
+
+class Watch(Protocol):
+    """How a call that is under way learns that it must end."""
+
+    def is_cancelled(self) -> bool: ...
+
+    def left_s(self) -> float: ...
 
 
 @dataclass
@@ -39,7 +47,18 @@ class Context:
     timeout_s: float = 60  # of one attempt of this step
     connection: Connection | None = None
     private_hosts: Sequence[str] = ()  # those that a URL from a run's data may name
+    _watch: Watch | None = field(default=None, repr=False)
     _cost: float = field(default=0, init=False, repr=False)
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the run, or the list that this step is in, is stopping, or a shared call's time is up."""
+        return self._watch is not None and self._watch.is_cancelled()
+
+    @property
+    def left_s(self) -> float:
+        """The seconds until this attempt is ended."""
+        return self.timeout_s if self._watch is None else self._watch.left_s()
 
     @property
     def cost(self) -> float:
@@ -69,14 +88,20 @@ class Permanent(Exception):
 
 
 class RetryAfter(Exception):
-    """Try again after this many seconds. Nothing happened, unless `may_have_acted` says otherwise."""
+    """Try again after this many seconds or, with none, after the step's backoff.
+
+    Nothing happened, unless `may_have_acted` says otherwise.
+    """
 
     may_have_acted = False
 
-    def __init__(self, seconds: float, message: str = "", *, may_have_acted: bool = False) -> None:
+    def __init__(
+        self, seconds: float | None = None, message: str = "", *, may_have_acted: bool = False
+    ) -> None:
         self.may_have_acted = may_have_acted
-        self.seconds = _amount(seconds, "RetryAfter's seconds")
-        super().__init__(message or f"The handler asked to be tried again after {seconds:g} s.")
+        self.seconds = None if seconds is None else _amount(seconds, "RetryAfter's seconds")
+        when = "later" if seconds is None else f"after {seconds:g} s"
+        super().__init__(message or f"The handler asked to be tried again {when}.")
 
 
 @dataclass(frozen=True)

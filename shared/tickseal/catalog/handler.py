@@ -42,6 +42,7 @@ class Handler:
     deadline_ms: int | None
     retry: dict[str, int]  # any of attempts, backoff_ms and max_backoff_ms
     connection: ConnectionUse | None = None
+    shared: bool = False  # its idempotent calls may be in one process together
 
     @property
     def uses(self) -> str:

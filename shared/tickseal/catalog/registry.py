@@ -42,6 +42,7 @@ class Registry:
         connection: bool = False,
         connection_needs: Sequence[str] = (),
         sends_key: bool = False,
+        shared: bool | None = None,
     ) -> Callable[[Function], Function]:
         """Register the decorated function as the step type `name@version`. `effect` is required too."""
         _check_name(name)
@@ -62,10 +63,11 @@ class Registry:
                     deadline_ms=_limit_ms(deadline),
                     retry=_retry(retry),
                     connection=_connection_use(connection, config, connection_needs, sends_key),
+                    shared=_shared(shared, function, effect == "pure" or bool(idempotent or sends_key)),
                 )
             except InvalidInput as error:
                 raise InvalidInput(f"Cannot register the handler {name}. {error}") from None
-            self._add(handler)
+            self.add(handler)
             return function
 
         return register
@@ -78,7 +80,7 @@ class Registry:
         _require(isinstance(other, Registry), f"Cannot include {other!r:.60}. Give a Registry.")
         for handler in other:
             if self.get(handler.uses) is not handler:
-                self._add(handler)
+                self.add(handler)
 
     def fingerprints(self) -> dict[str, str]:
         return {handler.uses: handler.contract.fingerprint for handler in self}
@@ -89,7 +91,7 @@ class Registry:
     def __len__(self) -> int:
         return len(self._handlers)
 
-    def _add(self, handler: Handler) -> None:
+    def add(self, handler: Handler) -> None:
         if earlier := self.get(handler.uses):
             raise InvalidInput(
                 f"The handler {handler.uses} is already registered, as {earlier.function.__module__}."
@@ -149,6 +151,17 @@ def _authority(
             "with the same ctx.idempotency_key does no harm, and idempotent=False otherwise."
         )
     return effect, tier, idempotent
+
+
+def _shared(shared: bool | None, function: Callable[..., Any], may_be_idempotent: bool) -> bool:
+    if shared is None:
+        return may_be_idempotent and inspect.iscoroutinefunction(function)
+    _require(isinstance(shared, bool), f"Its shared is {shared!r:.60}. Say True or False.")
+    _require(
+        may_be_idempotent or not shared,
+        "It is not idempotent, so another call's crash would leave its outcome unknown. Drop shared=True.",
+    )
+    return shared
 
 
 def _hints(function: Callable[..., Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from tickseal import Context, Permanent
 from tickseal.base import strict_json
 from tickseal.contrib import urls
-from tickseal.net.client import Limits, NotPublic, NotTrusted, Reply, exchange
+from tickseal.net.client import Limits, NotPublic, NotTrusted, Reply, Sockets, exchange
 from tickseal.net.urls import Url
 
 REDIRECTS_MAX = 5
@@ -27,6 +27,8 @@ _RESERVED = re.compile(
     r"|content-(length|encoding)|forwarded|destination|proxy.*|.*method-override"
     r"|x-(forwarded.*|original.*|rewrite-url|host|real-ip|http-.*|method|envoy-.*)"
 )
+
+_sockets = Sockets()
 
 
 class Strict(BaseModel):
@@ -43,17 +45,24 @@ def base_url(ctx: Context) -> Url:
 
 
 def call(
-    ctx: Context, method: str, url: Url, headers: Mapping[str, str], body: bytes | None, timeout_s: float
+    ctx: Context,
+    method: str,
+    url: Url,
+    headers: Mapping[str, str],
+    body: bytes | None,
+    timeout_s: float,
+    *,
+    is_idempotent: bool = True,
 ) -> Reply:
+    """A request that is not idempotent has a new connection, as one that fails on an old one is in doubt."""
     connection = ctx.connection
     assert connection
     if not urls.is_within(base_url(ctx), url):
         raise Permanent(f"{connection.name} redirected off its base URL. Correct its `url`, or the path.")
     if not all(map(_is_header_value, connection.headers.values())):
         raise Permanent(f"The secret of {connection.name} is not one line of ASCII. Set it again.")
-    return send_request(
-        method, url, {"accept": "application/json", **headers, **connection.headers}, body, timeout_s
-    )
+    headers = {"accept": "application/json", **headers, **connection.headers}
+    return send_request(method, url, headers, body, timeout_s, _sockets if is_idempotent else None)
 
 
 def send_request(
@@ -62,11 +71,20 @@ def send_request(
     headers: Mapping[str, str],
     body: bytes | None,
     timeout_s: float,
+    sockets: Sockets | None,
     may_reach: Callable[[str], bool] | None = None,
 ) -> Reply:
     """One request. A host that may not be reached, or cannot be trusted, fails the step for good."""
     try:
-        return exchange(method, url, headers, body, Limits(timeout_s, REPLY_BYTES_MAX), may_reach=may_reach)
+        return exchange(
+            method,
+            url,
+            headers,
+            body,
+            Limits(timeout_s, REPLY_BYTES_MAX),
+            may_reach=may_reach,
+            sockets=sockets,
+        )
     except NotPublic as fault:
         fix = "If it may be fetched, list it in `private_hosts` under [fetch] in tickseal.toml."
         raise Permanent(f"{fault} {fix}") from None

@@ -23,7 +23,7 @@ from tickseal.contrib.calls import (
     send_request,
 )
 from tickseal.contrib.outcomes import failure, judged
-from tickseal.net.client import NoSuchHost, Reply
+from tickseal.net.client import NoSuchHost, Reply, Sockets
 from tickseal.net.urls import Url
 
 registry = Registry()
@@ -31,8 +31,11 @@ registry = Registry()
 Scalar = str | bool | int | float
 Fields = dict[str, Scalar | list[Scalar] | None]
 
-# The engine's kill should come first, so that a slow server takes the step to its `timeout` port.
-_PAST_THE_KILL_S = 1
+# The attempt's deadline should come first, so that a slow server takes the step to its `timeout` port. The
+# request must end soon after, or its shared process would be ended.
+_PAST_THE_DEADLINE_S = 0.1
+
+_fetch_sockets = Sockets()  # its own, as a connection's socket may lead to an address that it may not reach
 
 
 class GetConfig(Connected):
@@ -72,12 +75,19 @@ class Page(BaseModel):
 
 
 @registry.handler(
-    "http.get", version=1, effect="external", tier="T1", idempotent=True, config=GetConfig, connection=True
+    "http.get",
+    version=1,
+    effect="external",
+    tier="T1",
+    idempotent=True,
+    config=GetConfig,
+    connection=True,
+    shared=True,
 )
 def get(args: Get, ctx: Context) -> Response:
     """Read from a path below a connection's base URL."""
     url, headers = _request(args, ctx)
-    with judged(ctx, writes=False):
+    with judged(writes=False):
         _, reply = following(url, lambda hop: call(ctx, "GET", hop, headers, None, _timeout_s(ctx)))
     return _response(reply, ctx, writes=False)
 
@@ -91,9 +101,11 @@ def get(args: Get, ctx: Context) -> Response:
     config=SendConfig,
     connection=True,
     sends_key=True,
+    shared=True,
 )
 def send(args: Send, ctx: Context) -> Response:
     """Write to a path below a connection's base URL. It follows no redirect."""
+    assert ctx.connection
     url, headers = _request(args, ctx)
     body = None
     if args.form is not None and args.body is not None:
@@ -103,12 +115,22 @@ def send(args: Send, ctx: Context) -> Response:
         headers.setdefault("content-type", "application/x-www-form-urlencoded")
     elif args.body is not None:
         body = _request_body(args.body, headers.setdefault("content-type", "application/json"))
-    with judged(ctx, writes=True):
-        reply = call(ctx, ctx.config.method, url, headers, body, _timeout_s(ctx))
+    with judged(writes=True):
+        reply = call(
+            ctx,
+            ctx.config.method,
+            url,
+            headers,
+            body,
+            _timeout_s(ctx),
+            is_idempotent=ctx.connection.deduplicates,
+        )
     return _response(reply, ctx, writes=True)
 
 
-@registry.handler("http.fetch", version=1, effect="external", tier="T1", idempotent=True, timeout="30s")
+@registry.handler(
+    "http.fetch", version=1, effect="external", tier="T1", idempotent=True, timeout="30s", shared=True
+)
 def fetch(args: Fetch, ctx: Context) -> Page:
     """Read a page of text from any public URL, with no credential."""
 
@@ -116,11 +138,13 @@ def fetch(args: Fetch, ctx: Context) -> Page:
         is_listed = url.host in ctx.private_hosts or f"{url.host}:{url.port}" in ctx.private_hosts
         may_reach = None if is_listed else is_public
         try:
-            return send_request("GET", url, {"accept": "*/*"}, None, _timeout_s(ctx), may_reach)
+            return send_request(
+                "GET", url, {"accept": "*/*"}, None, _timeout_s(ctx), _fetch_sockets, may_reach
+            )
         except NoSuchHost as fault:
             raise Permanent(str(fault)) from None
 
-    with judged(ctx, writes=False):
+    with judged(writes=False):
         url, reply = following(urls.parse(args.url), get_page)
     if reply.status // 100 != 2:
         raise failure(reply, ctx, writes=False)
@@ -137,7 +161,7 @@ def fetch(args: Fetch, ctx: Context) -> Page:
 
 
 def _timeout_s(ctx: Context) -> float:
-    return ctx.timeout_s + _PAST_THE_KILL_S
+    return ctx.left_s + _PAST_THE_DEADLINE_S
 
 
 def _request(args: Get, ctx: Context) -> tuple[Url, dict[str, str]]:

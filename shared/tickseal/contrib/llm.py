@@ -71,6 +71,7 @@ class Completion(BaseModel):
     connection=True,
     connection_needs=["protocol", "model", "prices"],
     timeout="5m",
+    shared=True,
 )
 def complete(args: Prompt, ctx: Context) -> Completion:
     """Ask a connection's language model, check its reply against a schema, and charge the cost."""
@@ -124,9 +125,9 @@ def _charged_reply(ctx: Context, protocol: Protocol, body: bytes) -> tuple[str, 
     url = urls.below(base_url(ctx), protocol.path, "")
     headers = {"content-type": "application/json", **protocol.headers}
     tokens = len(body), ctx.config.max_tokens  # no token is shorter than a byte
-    with judged(ctx, writes=False):
+    with judged(writes=False):
         try:
-            reply = call(ctx, "POST", url, headers, body, ctx.timeout_s * _SHARE_OF_TIMEOUT)
+            reply = call(ctx, "POST", url, headers, body, ctx.left_s * _SHARE_OF_TIMEOUT)
         except NoAnswer:
             _charge(ctx, tokens)
             raise

@@ -22,11 +22,12 @@ class Unsettled(Exception):
 
 
 @contextmanager
-def judged(ctx: Context, *, writes: bool) -> Iterator[None]:
+def judged(*, writes: bool) -> Iterator[None]:
     try:
         yield
     except NotSent as fault:
-        raise _nothing_happened(ctx, str(fault), writes) from None
+        # A read uses an attempt. For a write, only `RetryAfter` can say that it is safe to try again.
+        raise (RetryAfter(None, str(fault)) if writes else Unsettled(str(fault))) from None
     except Unreadable as fault:
         if writes:  # a provider that deduplicates may yet give a better reply under the same key
             raise
@@ -45,17 +46,12 @@ def failure(reply: Reply, ctx: Context, *, writes: bool) -> Exception:
         may_have_acted = is_in_doubt if writes else status in GATEWAY_TIMEOUTS
         return RetryAfter(wait_s, message, may_have_acted=may_have_acted)
     if status in _TURNED_AWAY:
-        return _nothing_happened(ctx, message, writes)
+        return RetryAfter(None, message)
     if is_in_doubt:
         return Unsettled(message)
     if writes and status < 400 and status not in _MOVED:
         return Unsettled(message)
     return Permanent(message)
-
-
-def _nothing_happened(ctx: Context, message: str, writes: bool) -> Exception:
-    """A read takes the step's own backoff. A write has to name a wait, in order to say that it is safe."""
-    return RetryAfter(2 ** min(ctx.attempt, 8), message) if writes else Unsettled(message)
 
 
 def _retry_after_s(reply: Reply) -> float | None:

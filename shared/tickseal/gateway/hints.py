@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from tickseal.base.values import Json, canonical
 from tickseal.errors import Corrupt
-from tickseal.store.port import DocumentKey, RunKey, Store
+from tickseal.store.port import NO_TENANT, DocumentKey, RunKey, Store
 
 REQUEST_KIND = "request"
 # A button has no room for a tenant, so handles lie under a name that no tenant can have.
-HANDLE_TENANT, HANDLE_KIND = "_", "handle"
+HANDLE_KIND = "handle"
 
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:@=+~-]{1,256}$")]  # of a tenant or a run
 
@@ -71,13 +71,13 @@ class Hints:
         return self._store.delete_document(DocumentKey(tenant, REQUEST_KIND, request_id), revision)
 
     def put_handle(self, request_id: str, key: RunKey, step: str) -> None:
-        place = DocumentKey(HANDLE_TENANT, HANDLE_KIND, request_id)
+        place = DocumentKey(NO_TENANT, HANDLE_KIND, request_id)
         self._store.put_document(place, canonical([*key, step]), 0)
 
     def target_of_button(self, request_id: str) -> tuple[RunKey, str] | None:
         """The run and step that a button claims to be for."""
         try:
-            document = self._store.document(DocumentKey(HANDLE_TENANT, HANDLE_KIND, request_id))
+            document = self._store.document(DocumentKey(NO_TENANT, HANDLE_KIND, request_id))
             if document is None:
                 return None
             tenant, run_id, step = _HANDLE.validate_json(document.body)

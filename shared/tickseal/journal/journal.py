@@ -88,6 +88,10 @@ class Journal:
         return self.head_if_read
 
     @property
+    def is_loaded(self) -> bool:
+        return self.chain.next_seq > 0
+
+    @property
     def state(self) -> RunState:
         return self.chain.state
 
@@ -274,4 +278,6 @@ class Journal:
 def _outside_parking(turn: Turn) -> Parking | None:
     if not turn.events:
         return None
-    return Parking(turn.now if turn.state.outbox else outlook.due_at(turn.state, turn.now), keeps_place=True)
+    return Parking(
+        turn.now if turn.state.outbox else outlook.due_at(turn.state, turn.now, turn.now), keeps_place=True
+    )

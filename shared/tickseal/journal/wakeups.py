@@ -24,6 +24,7 @@ class Wake(NamedTuple):
     key: RunKey | None  # with none, the tick looks in the index, as it must for a document
     due_at: int
     helpers: int = HELPERS_MAX  # how many further ticks may be called in to share the run
+    rechecks: bool = False  # with no key: a cause may have been mended, so look at the blocked runs too
 
 
 WATCHDOG = Wake(None, 0)  # the wake-up that starts the watchdog's tick

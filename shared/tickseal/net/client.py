@@ -6,25 +6,28 @@ A path or a header can be a credential, so neither reaches an error or a log. Th
 """
 
 import gzip
+import math
 import select
 import socket
 import ssl
 import threading
 import time
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
 from email.message import Message
 from functools import cache
 from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
-from io import BytesIO
-from typing import NamedTuple
+from io import BufferedReader, BytesIO, RawIOBase
+from typing import Any, NamedTuple
 
 from tickseal.net.urls import Url
 
 CONNECT_S_MAX = 10
-IDLE_SOCKETS_MAX = 8  # for each host
+IDLE_SOCKETS_MAX = 256
+IDLE_S_MAX = 4  # many servers close a connection after 5 s, and a request that crosses that gets no answer
+
+_SEND_BYTES = 2**16
 
 _HEADERS = {"user-agent": "tickseal", "accept-encoding": "gzip"}
 
@@ -69,11 +72,16 @@ class Sockets:
     """Keeps connections open between requests. Threads may share one."""
 
     def __init__(self) -> None:
-        self._idle: dict[tuple[str, str], list[socket.socket]] = defaultdict(list)
+        self._idle: dict[socket.socket, tuple[tuple[str, str], float]] = {}  # to where and until when
+        self._lock = threading.Lock()
 
     def take(self, url: Url) -> socket.socket | None:
-        with suppress(IndexError):
-            while stream := self._idle[url.scheme, url.authority].pop():
+        with self._lock:
+            self._close_old()
+            for stream in [
+                each for each, (to, _) in reversed(self._idle.items()) if to == (url.scheme, url.authority)
+            ]:
+                del self._idle[stream]
                 waiting = select.poll()
                 waiting.register(stream, select.POLLIN)
                 if not waiting.poll(0):  # an idle one is readable only if the server has closed it
@@ -82,16 +90,55 @@ class Sockets:
         return None
 
     def keep(self, url: Url, stream: socket.socket) -> None:
-        idle = self._idle[url.scheme, url.authority]
-        if len(idle) < IDLE_SOCKETS_MAX:
-            idle.append(stream)
-        else:
-            stream.close()
+        with self._lock:
+            self._idle[stream] = (url.scheme, url.authority), time.monotonic() + IDLE_S_MAX
+            self._close_old()
 
     def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.popitem()[0].close()
+
+    def _close_old(self) -> None:
         while self._idle:
-            for stream in self._idle.popitem()[1]:
-                stream.close()
+            stream, (_, until) = next(iter(self._idle.items()))
+            if len(self._idle) <= IDLE_SOCKETS_MAX and time.monotonic() < until:
+                return
+            del self._idle[stream]
+            stream.close()
+
+
+class _Timed(RawIOBase):
+    """A socket, as `http.client` uses one, on which nothing waits past a deadline.
+
+    A socket's own timeout starts again with each byte, so it alone would let a server drip for ever.
+    """
+
+    def __init__(self, stream: socket.socket, ends_at: float, silence_s: float | None) -> None:
+        self._stream = stream
+        self._ends_at = ends_at
+        self._silence_s = silence_s or math.inf
+
+    def makefile(self, mode: str) -> BufferedReader:
+        return BufferedReader(_Timed(self._stream, self._ends_at, self._silence_s))
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._in_time().recv_into(buffer)
+
+    def sendall(self, data: bytes) -> None:
+        left = memoryview(data)
+        while left:
+            left = left[self._in_time().send(left[:_SEND_BYTES]) :]
+
+    def _in_time(self) -> socket.socket:
+        left_s = self._ends_at - time.monotonic()
+        if left_s <= 0:
+            raise TimeoutError
+        self._stream.settimeout(min(left_s, self._silence_s))
+        return self._stream
 
 
 class Reply(NamedTuple):
@@ -130,14 +177,12 @@ def exchange(
     """Send the request and read its whole reply. With no `sockets`, it has a connection to itself."""
     ends_at = time.monotonic() + limits.total_s
     stream = (sockets and sockets.take(url)) or _open(url, may_reach, min(CONNECT_S_MAX, limits.total_s / 2))
-    stream.settimeout(limits.silence_s)
-    # A socket's own timeout starts again with each byte, so it alone would let a server drip for ever.
-    watchdog = threading.Timer(ends_at - time.monotonic(), _cut, [stream])
     own = {name.lower(): value for name, value in headers.items()}
     own = {**_HEADERS, **({} if sockets else {"connection": "close"}), **own, "host": url.authority}
-    with closing(HTTPConnection(url.authority)) as connection:
-        connection.sock = stream
-        watchdog.start()
+    connection = HTTPConnection(url.authority)
+    connection.sock = _Timed(stream, ends_at, limits.silence_s)
+    with ExitStack() as closing:
+        closing.enter_context(stream)
         try:
             # A server may refuse before it has read the whole request.
             with suppress(BrokenPipeError, ConnectionResetError):
@@ -147,16 +192,12 @@ def exchange(
         except (OSError, HTTPException, ValueError) as fault:
             if time.monotonic() < ends_at:
                 message = f"{url.authority} gave no whole answer: {type(fault).__name__}."
-                raise NoAnswer(message, _in_words(fault)) from None
-        finally:
-            watchdog.cancel()
-        if time.monotonic() >= ends_at:  # a reply with no stated length looks whole when it is cut
-            raise NoAnswer(
-                f"{url.authority} gave no whole answer within {limits.total_s:g} s.", "it timed out"
-            )
-        if sockets and connection.sock:
+            else:
+                message = f"{url.authority} gave no whole answer within {limits.total_s:.3g} s."
+            raise NoAnswer(message, _in_words(fault)) from None
+        if sockets and not response.will_close:
+            closing.pop_all()
             sockets.keep(url, stream)
-            connection.sock = None
     return reply
 
 
@@ -200,11 +241,6 @@ def _in_words(fault: Exception) -> str:
 @cache
 def _tls() -> ssl.SSLContext:
     return ssl.create_default_context()
-
-
-def _cut(stream: socket.socket) -> None:
-    with suppress(OSError):
-        socket.socket.shutdown(stream, socket.SHUT_RDWR)  # beneath TLS, whose state the reader is using
 
 
 def _content(response: HTTPResponse, bytes_max: int) -> bytes:

@@ -13,6 +13,7 @@ from tickseal.engine.lifecycle.disabling import switch
 from tickseal.errors import Corrupt, InvalidInput
 from tickseal.journal.journal import Journal
 from tickseal.journal.keys import ROLES
+from tickseal.journal.wakeups import Wake
 from tickseal.operations.models import Stranded, Switches
 from tickseal.operations.session import Session
 from tickseal.program.compiled import ChildPin, Node, Program
@@ -36,7 +37,9 @@ def disable(session: Session, workflow: str, reason: str) -> Switches:
 
 
 def enable(session: Session, workflow: str) -> Switches:
-    return _set_disabled(session, workflow, None)
+    switches = _set_disabled(session, workflow, None)
+    _wake_blocked_runs(session)
+    return switches
 
 
 def check_deploy(
@@ -78,6 +81,7 @@ def check_deploy(
 
 def set_secret(session: Session, reference: str, value: str) -> None:
     session.secrets.set(session.tenant, reference, value)
+    _wake_blocked_runs(session)
 
 
 def public_keys(session: Session) -> dict[str, str]:
@@ -108,6 +112,10 @@ def rotate_operator_key(session: Session) -> str:
 
 def rotate_gateway_key(session: Session) -> str:
     return rotate_key(session, "gateway")
+
+
+def _wake_blocked_runs(session: Session) -> None:
+    session.ledger.wake(Wake(None, session.clock.now_ms(), rechecks=True))
 
 
 def _set_disabled(session: Session, workflow: str, reason: str | None) -> Switches:

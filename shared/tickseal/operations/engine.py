@@ -15,6 +15,7 @@ from tickseal.engine.delivery.to_gateway import RemoteGateway, receiver_for
 from tickseal.engine.execution.executor import Executor
 from tickseal.engine.execution.pool import ProcessPool
 from tickseal.engine.scheduling.options import Observer, Runtime, TickResult
+from tickseal.engine.scheduling.throttle import Throttle, Throttles
 from tickseal.gateway.channel import Reply
 from tickseal.journal.wakeups import Wake, Waker
 from tickseal.operations import approvals as _approvals
@@ -65,7 +66,11 @@ class Engine(Operations):
         session = self._session = Session(store, vault, registry, settings, clock, is_local=is_local)
         session.ledger.wakeups.waker = waker
         to_gateway = receiver_for(session.gateway.requests.receive, gateway)
-        self._ticker = Ticker(session, Runtime(session.ledger, session.deployment, executor, to_gateway))
+        throttles = Throttles(
+            (name, Throttle(name, each, store, clock, executor)) for name, each in settings.throttles.items()
+        )
+        runtime = Runtime(session.ledger, session.deployment, executor, to_gateway, throttles)
+        self._ticker = Ticker(session, runtime)
 
     @classmethod
     def open(
@@ -85,7 +90,7 @@ class Engine(Operations):
         registry = Registry() if registry is None else registry
         store, vault = open_store(os.fspath(location))
         path = store.path
-        pool = ProcessPool(registry, settings.processes, path and path.with_name(f"{path.name}.workers"))
+        pool = ProcessPool(registry, settings, path and path.with_name(f"{path.name}.workers"))
         engine = cls(
             store,
             vault,

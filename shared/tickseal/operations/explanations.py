@@ -104,6 +104,8 @@ def why_waiting(state: RunState, step: Step, wait: Wait) -> Explanation:
             return says(
                 f"{name} {about_change(wait.change)}", "Decide with", f"{resolve} ({_choices(wait.change)})"
             )
+        case "throttled":
+            return says(f"{name} waits for a permit of the throttle {step.throttle}.", *_KEEP_MOVING)
         case "retry":
             is_deferred = step.attempts.state == "deferred"
             subject = "It was told to" if is_deferred else f"Attempt {step.attempts.count} failed"

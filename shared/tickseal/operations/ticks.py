@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from tickseal.base.clock import has_come
 from tickseal.base.durations import format_instant
 from tickseal.engine.scheduling.options import Observer, Runtime, TickOptions, TickResult
-from tickseal.engine.scheduling.ready_queue import DUE_AT_ONCE_MAX, RECHECK_EVERY_MS
+from tickseal.engine.scheduling.ready_queue import DUE_AT_ONCE_MAX
 from tickseal.engine.scheduling.tick import Tick
 from tickseal.errors import Conflict, Corrupt, InvalidInput, NotFound, Unavailable
 from tickseal.journal.journal import Journal
@@ -54,9 +53,17 @@ class Ticker:
         helpers = {wake.key: wake.helpers for wake in wakes if wake.key}
         sweeps = any(wake.key is None for wake in wakes)
         options = TickOptions(
-            max_steps, max_ms, list(helpers), sweeps, helpers, rechecks=False, observe=observe
+            max_steps,
+            max_ms,
+            only=list(helpers),
+            sweeps=sweeps,
+            helpers=helpers,
+            sweeps_while_waiting=True,
+            recheck_at=0 if any(wake.rechecks for wake in wakes) else None,
+            is_watchdog=WATCHDOG in wakes,
+            observe=observe,
         )
-        return self._tick(replace(options, is_watchdog=WATCHDOG in wakes))
+        return self._tick(options)
 
     def send_coming_wakeups(self) -> None:
         ledger, now = self._session.ledger, self._clock.now_ms()
@@ -85,22 +92,17 @@ class Ticker:
         observe: Observer | None,
         report: Callable[[TickReport], object],
     ) -> None:
-        recheck_at = 0
+        options = replace(LONG_TICK, observe=observe, should_stop=should_stop)
         while not should_stop():
-            rechecks = has_come(recheck_at, self._clock.now_ms(), RECHECK_EVERY_MS)
             try:
-                result = self._tick(
-                    replace(LONG_TICK, rechecks=rechecks, observe=observe, should_stop=should_stop)
-                )
+                result = self._tick(options)
+                options = replace(options, recheck_at=result.recheck_at)
             except Unavailable as outage:
                 result = TickResult(notes=[outage.message])
             report(report_of(result))
-            now = self._clock.now_ms()
-            if rechecks:
-                recheck_at = now + RECHECK_EVERY_MS
             if not result.more:
-                waits = [due_at - now for due_at in result.parked.values() if due_at > now]
-                self._clock.sleep_ms(min([self._store.poll_ms, *waits]))
+                now, times = self._clock.now_ms(), [*result.parked.values(), result.permit_at or 0]
+                self._clock.sleep_ms(min([self._store.poll_ms, *(at - now for at in times if at > now)]))
 
     def _with_descendants(self, key: RunKey) -> list[Journal]:
         """A run and, after it, the descendants that it waits for."""

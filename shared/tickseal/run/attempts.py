@@ -1,6 +1,6 @@
 """Calling a step's handler: the lease that comes before each call, and what each outcome leads to."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tickseal.base.durations import format_duration
 from tickseal.base.values import digest, value_hash
@@ -20,10 +20,21 @@ from tickseal.run.turn import Turn
 # allows for clocks that differ.
 GRACE_MS = 10_000
 WORKER_LOST = "worker_lost"
+LEASE_EXPIRED = "lease_expired"
 DEFERRAL_MS_MIN = 1_000  # once a handler has raised RetryAfter a few times
 
 # After these, nobody knows whether the handler had its effect.
-_SILENT_OUTCOMES = ("raised", "timed_out", "crashed", "expired")
+_SILENT_OUTCOMES = ("raised", "timed_out", "crashed", "expired", "displaced")
+
+# A tenant and the references of a call's secrets. Only calls of one group are ever in a process together.
+Group: TypeAlias = tuple[str, ...]
+
+
+class Need(NamedTuple):
+    """What a call takes up while it is in flight."""
+
+    group: Group | None  # None if it needs a process to itself
+    throttles: tuple[str, ...] = ()
 
 
 class Job(NamedTuple):
@@ -37,6 +48,8 @@ class Job(NamedTuple):
     input_data: bytes
     memo_data: bytes
     kill_at: int
+    deadline: int  # of the step, over all its attempts
+    need: Need
 
 
 class Result(NamedTuple):
@@ -48,16 +61,17 @@ class Result(NamedTuple):
     port: str = ""
     data: bytes = b""  # JSON: the output, or the memo of a poll
     error: Error | None = None
-    after_ms: int = 0  # how long the handler asked to wait
+    after_ms: int | None = None  # how long the handler asked to wait
     cost: Number = 0
 
 
 class Caller(NamedTuple):
-    """What a lease records of whoever makes the call."""
+    """Who makes a call, and how."""
 
     worker: str
     code: str  # a digest of the handler's code
     is_idempotent: bool
+    need: Need
 
 
 # Deciding.
@@ -66,10 +80,31 @@ class Caller(NamedTuple):
 def lease(turn: Turn, step: Step, node: Node, input_data: bytes, input_hash: str, caller: Caller) -> Job:
     """Emit the lease for the step's next attempt, and return the job that will call its handler."""
     attempts, number = step.attempts, step.attempts.lease + 1
-    kill_at = min(turn.now + (node.timeout_ms or 0), _deadline(turn, step, node))
-    turn.emit(StepLeased(step.path, number, kill_at + GRACE_MS, input_hash, *caller))
+    worker, code, is_idempotent, need = caller
+    deadline = _deadline(turn, step, node)
+    kill_at = min(turn.now + (node.timeout_ms or 0), deadline)
+    turn.emit(
+        StepLeased(
+            step.path,
+            number,
+            kill_at + GRACE_MS,
+            input_hash,
+            worker,
+            code,
+            is_idempotent,
+            need.group is not None,
+        )
+    )
     key, memo_data = idempotency_key(turn.state.run, step, input_hash), turn.values.data(attempts.memo)
-    return Job(step.path, number, node, attempts.count + 1, key, input_data, memo_data, kill_at)
+    return Job(
+        step.path, number, node, attempts.count + 1, key, input_data, memo_data, kill_at, deadline, need
+    )
+
+
+def wait_for_permit(turn: Turn, step: Step, node: Node, throttle: str) -> None:
+    """Make a ready step wait, so that it holds up no other. Its deadline runs only from its first lease."""
+    until = None if step.attempts.first_leased_at is None else _deadline(turn, step, node)
+    turn.emit(StepWaiting(step.path, "throttled", until, step.error, throttle=throttle))
 
 
 def idempotency_key(run: Run, step: Step, input_hash: str) -> str:
@@ -122,7 +157,7 @@ def holds_lease(step: Step, number: int) -> bool:
 def wake(turn: Turn, step: Step) -> None:
     """Record that a running step's lease has expired, or make a step ready for its next attempt or poll."""
     if step.state == "running":
-        why = error("lease_expired", "The worker did not report before its lease ran out.")
+        why = error(LEASE_EXPIRED, "The worker did not report before its lease ran out.")
         record_result(turn, Result(step.path, step.attempts.lease, "expired", error=why))
     else:
         turn.emit(StepWoken(step.path))
@@ -131,6 +166,8 @@ def wake(turn: Turn, step: Step) -> None:
 def _wait_or_fail(turn: Turn, step: Step, result: Result, memo: Ref | None) -> None:
     node = turn.state.node(step.path)
     outcome, why, deadline = result.outcome, result.error, _deadline(turn, step, node)
+    if step.attempts.is_shared and _is_worker_lost(why):  # any call of that worker may have brought it down
+        outcome = "displaced"
 
     def wait(reason: Reason, until: int | None) -> None:
         turn.emit(
@@ -140,7 +177,11 @@ def _wait_or_fail(turn: Turn, step: Step, result: Result, memo: Ref | None) -> N
         )
 
     if why is None:  # it was polled
-        wait("timer", min(turn.now + result.after_ms, deadline))
+        wait("timer", min(turn.now + (result.after_ms or 0), deadline))
+    elif outcome == "displaced":
+        wait("retry", turn.now)
+    elif outcome == "cancelled":
+        wait("retry", turn.now)  # `decide` then cancels it, as it does any step that waits in a stopping run
     elif _is_silent(outcome, why) and not step.attempts.is_idempotent:
         wait("outcome_unknown", None)
     elif (
@@ -155,21 +196,29 @@ def _wait_or_fail(turn: Turn, step: Step, result: Result, memo: Ref | None) -> N
 
 
 def _delay_ms(turn: Turn, step: Step, node: Node, result: Result) -> int:
-    attempts = step.attempts
-    if result.outcome == "deferred":  # it uses no attempt, so RetryAfter(0) must not spin until the deadline
+    attempts, is_deferred = step.attempts, result.outcome == "deferred"
+    if is_deferred and result.after_ms is not None:
+        # It uses no attempt, so RetryAfter(0) must not spin until the deadline.
         return max(result.after_ms, min(DEFERRAL_MS_MIN, (attempts.lease - 1) * 100))
     # A worker that was lost once was probably restarted, which is no reason to back off.
     if attempts.count == 1 and result.error and result.error.kind == WORKER_LOST:
         return 0
-    ceiling = min(node.retry.backoff_ms << min(attempts.count - 1, 64), node.retry.max_backoff_ms)
+    doublings = attempts.deferrals if is_deferred else attempts.count - 1
+    ceiling = min(node.retry.backoff_ms << min(doublings, 64), node.retry.max_backoff_ms)
+    if is_deferred:
+        ceiling = max(ceiling, DEFERRAL_MS_MIN)
     # The jitter is up to a quarter. It is drawn from the run's random nonce, so that this stays pure.
     draw = int(value_hash([turn.state.run.started.nonce, step.path, attempts.lease])[-4:], 16)
-    return max(result.after_ms, ceiling - ceiling * draw // (4 * 0xFFFF))
+    return max(result.after_ms or 0, ceiling - ceiling * draw // (4 * 0xFFFF))
 
 
 def _deadline(turn: Turn, step: Step, node: Node) -> int:
     first_leased_at = step.attempts.first_leased_at
     return (turn.now if first_leased_at is None else first_leased_at) + (node.deadline_ms or 0)
+
+
+def _is_worker_lost(why: Error | None) -> bool:
+    return why is not None and why.kind in (WORKER_LOST, LEASE_EXPIRED)
 
 
 def _is_silent(outcome: Outcome, why: Error | None) -> bool:
@@ -195,6 +244,7 @@ def step_leased(state: RunState, event: StepLeased, at: int) -> None:
     attempts = step.attempts
     attempts.state, attempts.count, attempts.lease = attempt_state, attempts.count + 1, event.lease
     attempts.worker, attempts.is_idempotent = event.worker, event.idempotent
+    attempts.is_shared = event.shared
     if attempts.first_leased_at is None:
         attempts.first_leased_at = at
 
@@ -213,6 +263,12 @@ def end_attempt(
         raise Corrupt(f"Step {edited.path} has a result that is not from its lease {attempts.lease}.")
     attempts.state = tables.moved(tables.ATTEMPT, edited.path, attempts.state, outcome)
     state.run.cost += event.cost
+    attempts.deferrals = attempts.deferrals + 1 if outcome == "deferred" else 0
+    if outcome == "displaced":
+        attempts.count -= 1
+        # A worker that was lost once was probably restarted, and its calls would be slow to finish alone.
+        attempts.goes_alone = attempts.was_displaced or not _is_worker_lost(why)
+        attempts.was_displaced = True
     if outcome == "polled":
         attempts.count -= 1
         attempts.is_polling, attempts.memo, edited.must_finish = True, memo, True

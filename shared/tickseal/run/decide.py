@@ -10,16 +10,16 @@ from tickseal.base.values import checked, value_hash
 from tickseal.errors import InvalidInput
 from tickseal.program.compiled import Node
 from tickseal.run import approvals, attempts, children, lifecycle, limits, lists, resolutions, signals
-from tickseal.run.attempts import Caller, Job, Result
+from tickseal.run.attempts import Caller, Group, Job, Need, Result
 from tickseal.run.builtins import BUILTINS
-from tickseal.run.events import Resolved, RunBlocked, RunUnblocked, StepCancelled, StepSkipped
+from tickseal.run.events import Resolved, RunBlocked, RunUnblocked, StepCancelled, StepSkipped, StepWoken
 from tickseal.run.fields import SIGNAL, ObstacleKind, error
 from tickseal.run.inheritance import holds, take_up
 from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
 
-Lack: TypeAlias = Literal["time", "steps", "processes"]
+Lack: TypeAlias = Literal["time", "steps", "room"]
 
 
 class Obstacle(NamedTuple):
@@ -38,13 +38,25 @@ class Deployment(Protocol):
 
     def code_digest(self, node: Node) -> str: ...
 
+    def need_of(self, tenant: str, node: Node) -> Need: ...
+
+
+class Room(Protocol):
+    """The places for calls, and the throttles' permits, that one turn may take."""
+
+    def has_permit(self, throttle: str, timeout_ms: int) -> bool:
+        """Whether this turn has a permit for a call with that timeout. If so, it is kept for `take`."""
+
+    def take(self, need: Need) -> bool:
+        """Take a place for one call, and use its permits. False if there is no place."""
+
 
 class Allowance(NamedTuple):
     """The part of its tick that a run may use in one turn."""
 
     worker: str
     steps: int
-    processes: int
+    room: Room
     ends_at: int
     timeout_ms_max: int  # a longer attempt would not fit even at the start of such a tick
 
@@ -56,6 +68,7 @@ class Decision:
     jobs: list[Job] = field(default_factory=list)
     steps: int = 0  # how many it started
     lacks: Lack | None = None  # what the allowance lacked for the next ready step
+    group: Group | None = None  # of the step that lacked room
 
 
 def decide(turn: Turn, results: Sequence[Result], deployment: Deployment, allowance: Allowance) -> Decision:
@@ -96,6 +109,8 @@ def _advance(turn: Turn, starter: "_Starter") -> bool:
     elif state.lacks_inheritance:
         take_up.ask_for_inheritance(turn)
         return False
+    elif step := starter.next_with_permit():
+        turn.emit(StepWoken(step.path))
     elif step := state.next_ready():
         return starter.try_to_start(step)
     elif state.run.blocked:
@@ -148,6 +163,16 @@ class _Starter:
         self._deployment = deployment
         self._allowance = allowance
 
+    def next_with_permit(self) -> Step | None:
+        """A throttled step that now has a permit, and would be the next to start."""
+        state = self._turn.state
+        for name, step in state.first_throttled().items():
+            ready = state.next_ready()
+            is_next = ready is None or step.path.order < ready.path.order
+            if is_next and self._allowance.room.has_permit(name, state.node(step.path).timeout_ms or 0):
+                return step
+        return None
+
     def try_to_start(self, step: Step) -> bool:
         """Start a ready step, or end it or make it wait if it must not run.
 
@@ -162,7 +187,7 @@ class _Starter:
         if attempts.fail_if_overdue(turn, step, node):
             return True
         if take_up.must_check(state, step):
-            if not self._has_room(node, needs_process=False):
+            if not self._is_in_bounds(node, is_call=False):
                 return False
             if take_up.compare(turn, step, node, is_idempotent=self._deployment.is_idempotent(node)):
                 self.decision.steps += 1
@@ -173,22 +198,40 @@ class _Starter:
             limits.stop(turn, short_of)
             return True
         is_cleared = node.approval is None or step.approved_input is not None
-        needs_process = is_cleared and not (node.is_list or node.is_builtin)
-        if self._is_blocked(step, node, short_of, needs_process) or not self._has_room(node, needs_process):
+        is_call = is_cleared and not (node.is_list or node.is_builtin)
+        if self._is_blocked(step, node, short_of, is_call) or not self._is_in_bounds(node, is_call):
             return False
-        self.decision.steps += 1
-        try:
-            self._start(step, node)
-        except InvalidInput as fault:
-            turn.fail(step, error("input", str(fault)))
+        if is_call:
+            return self._try_to_call(step, node)
+        self._start(step, node, None)
         return True
 
-    def _start(self, step: Step, node: Node) -> None:
-        """Begin the step's work: expand its list, ask for approval, run a built-in or lease its handler."""
-        turn, borrowed = (
-            self._turn,
-            step.compensating if step.compensating and step.compensating.borrowed else None,
-        )
+    def _try_to_call(self, step: Step, node: Node) -> bool:
+        """Start a step that calls its handler, or make it wait for a permit. False if there is no room."""
+        need, room = self._deployment.need_of(self._turn.state.run.tenant, node), self._allowance.room
+        if step.attempts.goes_alone:
+            need = need._replace(group=None)
+        for name in need.throttles:
+            if not room.has_permit(name, node.timeout_ms or 0):
+                attempts.wait_for_permit(self._turn, step, node, name)
+                return True
+        if not room.take(need):
+            self.decision.lacks, self.decision.group = "room", need.group
+            return False
+        self._start(step, node, need)
+        return True
+
+    def _start(self, step: Step, node: Node, need: Need | None) -> None:
+        self.decision.steps += 1
+        try:
+            self._begin_work(step, node, need)
+        except InvalidInput as fault:
+            self._turn.fail(step, error("input", str(fault)))
+
+    def _begin_work(self, step: Step, node: Node, need: Need | None) -> None:
+        """Expand the step's list, ask for approval, run a built-in or lease its handler."""
+        turn = self._turn
+        borrowed = step.compensating if step.compensating and step.compensating.borrowed else None
         if node.is_list:
             lists.expand(turn, step, node)
             return
@@ -199,37 +242,33 @@ class _Starter:
         if node.approval is not None and step.approved_input != input_hash:
             message = borrowed.message if borrowed else approvals.message_for(node, scope, arguments)
             approvals.ask(turn, step, node.approval, message, input_data)
-        elif node.is_builtin:
+        elif need is None:
             BUILTINS[node.uses](turn, step, node, arguments)
         else:
             take_up.before_lease(turn, step)
             deployment = self._deployment
             caller = Caller(
-                self._allowance.worker, deployment.code_digest(node), deployment.is_idempotent(node)
+                self._allowance.worker, deployment.code_digest(node), deployment.is_idempotent(node), need
             )
             self.decision.jobs.append(attempts.lease(turn, step, node, input_data, input_hash, caller))
 
-    def _has_room(self, node: Node, needs_process: bool) -> bool:
-        """Whether the allowance has what this step needs. If not, the decision says what it lacks."""
+    def _is_in_bounds(self, node: Node, is_call: bool) -> bool:
+        """Whether the allowance has the time and a step for this one. If not, the decision says which."""
         decision, allowance = self.decision, self._allowance
-        if needs_process and self._turn.now + (node.timeout_ms or 0) > allowance.ends_at:
+        if is_call and self._turn.now + (node.timeout_ms or 0) > allowance.ends_at:
             decision.lacks = "time"
-        elif needs_process and len(decision.jobs) >= allowance.processes:
-            decision.lacks = "processes"
         else:
             decision.lacks = "steps" if decision.steps >= allowance.steps else None
         return decision.lacks is None
 
-    def _is_blocked(
-        self, step: Step, node: Node, short_of: limits.Shared | None, needs_process: bool
-    ) -> bool:
+    def _is_blocked(self, step: Step, node: Node, short_of: limits.Shared | None, is_call: bool) -> bool:
         """Whether the deployment or a limit keeps the step from starting.
 
         Emits `RunBlocked` or `RunUnblocked` if the answer differs from what the log says.
         """
         state, blocked = self._turn.state, None
         obstacle = None if node.is_list else self._deployment.obstacle(state, node)
-        if obstacle := obstacle or (self._too_long(node) if needs_process else None):
+        if obstacle := obstacle or (self._too_long(node) if is_call else None):
             blocked = RunBlocked(
                 step.path, "blocked", obstacle.message, command_of(obstacle.message), obstacle.kind
             )

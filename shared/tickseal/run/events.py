@@ -204,6 +204,7 @@ class StepLeased(StepEvent, tag="step_leased"):
     worker: str
     code: str
     idempotent: bool
+    shared: bool = False  # the call may be in one process with others
 
 
 class StepWaiting(AttemptEnd, tag="step_waiting"):
@@ -212,6 +213,8 @@ class StepWaiting(AttemptEnd, tag="step_waiting"):
     # After an attempt.
     error: Error | None = None
     memo: Ref | None = None
+    # For a permit.
+    throttle: str | None = None
     # For a signal.
     signal: str | None = None
     # For approval.

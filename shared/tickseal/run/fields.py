@@ -18,7 +18,16 @@ Verdict: TypeAlias = Literal["approved", "rejected"]
 Action: TypeAlias = Literal["output", "retry", "fail", "keep", "release"]
 HoldCause: TypeAlias = Literal["differs", "follows_compensated", "started", "same_input", "orphan"]
 Reason: TypeAlias = Literal[
-    "timer", "retry", "event", "approval", "child", "items", "outcome_unknown", "checking", "changed"
+    "timer",
+    "retry",
+    "throttled",
+    "event",
+    "approval",
+    "child",
+    "items",
+    "outcome_unknown",
+    "checking",
+    "changed",
 ]
 ObstacleKind: TypeAlias = Literal["disabled", "handler", "contract", "secret", "connection", "timeout"]
 MarkName: TypeAlias = Literal[

@@ -29,7 +29,9 @@ def move(state: RunState, step: Step, to: StepStateName, reason: Reason | None =
         state.to_resolve.drop(step.path)
     step = state.edit(step)
     step.state, step.reason = tables.moved(tables.STEP, step.path, old, to), reason
-    step.due_at = step.until = step.answer = step.attempts.worker = step.inheriting.hold = None
+    step.due_at = step.until = step.answer = step.throttle = step.attempts.worker = step.inheriting.hold = (
+        None
+    )
     if old == "ready" and not step.is_counted and to != "cancelled" and reason not in _BEFORE_STARTING:
         step.is_counted = True
         run.steps_used += 1

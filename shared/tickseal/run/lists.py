@@ -169,6 +169,7 @@ def item_ended(state: RunState, item: Step) -> None:
             items.unstored += 1
         else:
             items.stopped_by = item.finished()
+            state.run.stopping_lists += 1
             if not state.run.is_stopping:
                 graph.interrupt(
                     state, (step for step in state.steps.values() if step.path.block == block.path)
@@ -187,6 +188,7 @@ def items_stored(state: RunState, event: ItemsStored, at: int) -> None:
 
 def list_ended(state: RunState, edited: Step) -> None:
     state.run.open_lists -= 1
+    state.run.stopping_lists -= progress_of(edited).stopped_by is not None
     _drop_results(state, edited)
 
 

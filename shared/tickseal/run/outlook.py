@@ -10,8 +10,11 @@ RECHECK_MS = 15 * 60_000  # a run that is blocked or leased is looked at again t
 SHORT_WAIT_MS = 60_000  # a run that will move by itself within this is not at rest
 
 
-def due_at(state: RunState, now: int) -> int | None:
-    """When a tick could next move this run, leaving aside its outbox. None if only a write can."""
+def due_at(state: RunState, now: int, permit_at: int | None) -> int | None:
+    """When a tick could next move this run, leaving aside its outbox. None if only a write can.
+
+    `permit_at` is when its throttled steps, if it has any, may expect a permit.
+    """
     run = state.run
     if state.ended:
         return None
@@ -20,6 +23,8 @@ def due_at(state: RunState, now: int) -> int | None:
         return now
     timer = state.next_timer()
     times = [] if timer is None or timer.due_at is None else [max(timer.due_at, now)]
+    if permit_at is not None and not run.blocked and state.first_throttled():
+        times.append(max(permit_at, now))
     if run.blocked or run.running_steps:
         times.append(now + RECHECK_MS)
     if run.limits and run.limits.ends_at is not None and not run.is_stopping:
@@ -27,15 +32,17 @@ def due_at(state: RunState, now: int) -> int | None:
     return min(times, default=None)
 
 
-def moves_at(state: RunState, now: int, outbox_due_at: int | None) -> int | None:
+def moves_at(state: RunState, now: int, parked_until: int | None) -> int | None:
     """When the run will next move with no help from a person, a signal or a child.
 
     A timeout that is still to come does not count, as the run is waiting for something else.
     """
     if state.ended or any(envelope.to != GATEWAY for envelope in state.outbox.values()):
-        return outbox_due_at
-    if state.run.running_steps or (due_at(state, now) or now + 1) <= now:
+        return parked_until
+    if state.run.running_steps or (due_at(state, now, None) or now + 1) <= now:
         return now
+    if state.first_throttled() and not state.run.blocked:
+        return parked_until
     timers = (step.until for step in state.steps.values() if step.reason in ("timer", "retry"))
     return min((until for until in timers if until is not None), default=None)
 

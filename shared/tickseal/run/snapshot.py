@@ -19,7 +19,7 @@ from tickseal.run.step import Step
 K = TypeVar("K")
 V = TypeVar("V")
 
-FORMAT = 4  # raise it with any change to `Snapshot`, or to a type in it. A test notices such a change.
+FORMAT = 5  # raise it with any change to `Snapshot`, or to a type in it. A test notices such a change.
 
 Rows: TypeAlias = list[tuple[K, V]]
 

@@ -75,6 +75,7 @@ class Run(Struct, array_like=True):
     running_steps: int = 0
     ready_steps: int = 0
     open_lists: int = 0
+    stopping_lists: int = 0  # those of them that an item has stopped
     messages_sent: int = 0
     has_acted: bool = False  # it, or a child, has called an external handler or started a run
 
@@ -174,6 +175,7 @@ class RunState:
         # Heaps over `steps`. An entry that no longer matches its step is discarded when it comes to the top.
         self._ready: list[tuple[tuple[str, int], StepPath]] = []
         self._timers: list[tuple[int, StepPath]] = []
+        self._throttled: dict[str, list[tuple[tuple[str, int], StepPath]]] = {}  # by throttle
 
     @property
     def ended(self) -> bool:
@@ -202,6 +204,11 @@ class RunState:
         if self.run.state == "cancelling":
             return not self.run.keeps_work
         return self.program.compensates_on_failure
+
+    @property
+    def has_stopping_work(self) -> bool:
+        """Whether `is_winding_down` may be true of any step."""
+        return self.run.is_stopping or self.run.stopping_lists > 0
 
     def is_winding_down(self, step: Step) -> bool:
         """Whether the run, or the list that this step is in, starts nothing new."""
@@ -259,6 +266,10 @@ class RunState:
     def mark_ready(self, edited: Step) -> None:
         heappush(self._ready, (edited.path.order, edited.path))
 
+    def set_throttle(self, edited: Step, name: str) -> None:
+        edited.throttle = name
+        heappush(self._throttled.setdefault(name, []), (edited.path.order, edited.path))
+
     def set_due(self, edited: Step, at: int | None) -> None:
         edited.due_at = at
         if at is not None:
@@ -276,6 +287,18 @@ class RunState:
                 return step
             heappop(self._ready)
         return None
+
+    def first_throttled(self) -> dict[str, Step]:
+        """For each throttle that some step waits for, the first such step."""
+        firsts = {}
+        for name, heap in self._throttled.items():
+            while heap:
+                step = self.steps.get(heap[0][1])
+                if step is not None and step.throttle == name:
+                    firsts[name] = step
+                    break
+                heappop(heap)
+        return firsts
 
     def next_timer(self) -> Step | None:
         """The step with the earliest `due_at`."""
@@ -310,4 +333,6 @@ class RunState:
     def _index(self, step: Step) -> None:
         if step.state == "ready":
             self.mark_ready(step)
+        if step.throttle:
+            self.set_throttle(step, step.throttle)
         self.set_due(step, step.due_at)

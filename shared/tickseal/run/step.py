@@ -25,7 +25,7 @@ class Attempts(Struct, omit_defaults=True, rename=by_position(), gc=False):
     """The calls of a step's handler."""
 
     state: AttemptStateName = "none"  # of the latest
-    count: int = 0  # a poll or a deferral is not counted
+    count: int = 0  # a poll, a deferral or a displaced call is not counted
     lease: int = 0  # the number of the latest call, counting every one
     worker: str | None = None  # the one that has the lease, while it runs
     first_leased_at: int | None = None
@@ -33,6 +33,10 @@ class Attempts(Struct, omit_defaults=True, rename=by_position(), gc=False):
     memo: Ref | None = None
     may_have_acted: bool = False  # some attempt ended without saying what it had done
     is_polling: bool = False  # the handler has begun a job, and has not yet said how that ended
+    deferrals: int = 0  # in a row
+    is_shared: bool = False  # as the latest call was made
+    was_displaced: bool = False
+    goes_alone: bool = False  # no later call of it may share a process
 
 
 class Vote(Struct, array_like=True, gc=False):
@@ -123,6 +127,7 @@ class Step(Struct, omit_defaults=True, rename=by_position(), gc=False):
     reason: Reason | None = None
     until: int | None = None  # the end of its wait, or of its lease
     answer: Answer | None = None  # `decide` has yet to act on it
+    throttle: str | None = None  # the one whose permit it waits for
     expires_at: int | None = None  # a time limit that outlasts one wait: a loop's, or one that was inherited
 
     # What only some steps have.
@@ -154,6 +159,7 @@ class Step(Struct, omit_defaults=True, rename=by_position(), gc=False):
             self.state in ("pending", "ready", "waiting")
             and not self.path.is_compensation
             and not self.must_finish
+            and self.attempts.state != "displaced"  # but for another call, it would still be running
             and self.reason not in ("outcome_unknown", "items")
         )
 

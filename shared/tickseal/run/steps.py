@@ -23,6 +23,8 @@ def step_waiting(state: RunState, event: StepWaiting, at: int) -> None:
         children.note_child(state, step, event)
     elif event.reason == "outcome_unknown" or event.reason == "changed":
         state.to_resolve.put(step.path, event.reason)
+    elif event.throttle is not None:
+        state.set_throttle(step, event.throttle)
     elif event.signal is not None:
         signals.listen(state, step, event.signal)
 
@@ -37,8 +39,9 @@ def step_woken(state: RunState, event: StepWoken, at: int) -> None:
     elif before.reason == "outcome_unknown":
         # An approval covers automatic retries alone, so a gated step asks again. Its deadline starts anew.
         step.approved_input = step.attempts.first_leased_at = None
-    elif before.reason == "approval" and not (step.has_waited_for_resolve or step.inheriting.resumes):
-        step.inheriting.is_checked = False  # in a redrive, an orphan may have appeared while it waited
+    elif before.reason == "approval" or (before.reason == "throttled" and not step.attempts.lease):
+        # In a redrive, an orphan may have appeared while it waited.
+        step.inheriting.is_checked &= bool(step.has_waited_for_resolve or step.inheriting.resumes)
 
 
 def step_succeeded(state: RunState, event: StepSucceeded, at: int) -> None:

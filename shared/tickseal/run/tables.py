@@ -1,7 +1,7 @@
 """Every legal transition of a run, a step and an attempt. The fold refuses any other."""
 
 from collections.abc import Mapping
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, TypeAlias, TypeVar, get_args
 
 from tickseal.errors import Corrupt
 
@@ -12,7 +12,16 @@ StepStateName: TypeAlias = Literal[
     "pending", "ready", "running", "waiting", "succeeded", "failed", "skipped", "cancelled", "compensated"
 ]
 Outcome: TypeAlias = Literal[
-    "succeeded", "polled", "deferred", "refused", "raised", "timed_out", "crashed", "expired"
+    "succeeded",
+    "polled",
+    "deferred",
+    "refused",
+    "raised",
+    "timed_out",
+    "crashed",
+    "expired",
+    "displaced",
+    "cancelled",
 ]
 AttemptStateName: TypeAlias = Literal["none", "leased", Outcome]
 
@@ -43,7 +52,7 @@ STEP: dict[StepStateName, tuple[StepStateName, ...]] = {
 # How a step's latest attempt stands.
 ATTEMPT: dict[AttemptStateName, tuple[AttemptStateName, ...]] = {
     "none": ("leased",),
-    "leased": ("succeeded", "polled", "deferred", "refused", "raised", "timed_out", "crashed", "expired"),
+    "leased": get_args(Outcome),
     "succeeded": (),
     "polled": ("leased",),  # returned Pending
     "deferred": ("leased",),  # raised RetryAfter
@@ -52,6 +61,8 @@ ATTEMPT: dict[AttemptStateName, tuple[AttemptStateName, ...]] = {
     "timed_out": ("leased",),
     "crashed": ("leased",),
     "expired": ("leased",),  # its worker never reported
+    "displaced": ("leased",),  # it was in a shared process, and was cut short by what may be another's fault
+    "cancelled": (),  # it was pure, and was ended because its run or list was stopping
 }
 
 RUN_ENDS = frozenset(state for state, onward in RUN.items() if not onward)

@@ -14,6 +14,7 @@ from tickseal.api.replies import error_reply
 from tickseal.api.server import App, serving
 from tickseal.base.clock import SystemClock
 from tickseal.engine.execution.processes import Reaper
+from tickseal.engine.execution.starters import must_spawn
 from tickseal.errors import InvalidInput, NotFound, Unavailable
 from tickseal.sandbox import api_gateway, aws_endpoint
 from tickseal.sandbox.chat import page
@@ -50,7 +51,7 @@ def running(
     # The API's port serves each of these under its path prefix. Stand-ins for other services go here.
     apps: dict[str, App] = {}
     with ExitStack() as parts:
-        reaper = Reaper()
+        reaper = Reaper(spawns=must_spawn(None))
         parts.callback(reaper.end)
         api = parts.enter_context(serving(_by_prefix(apps), port, body_bytes_max=api_gateway.BODY_BYTES_MAX))
         endpoint = aws_endpoint.AwsEndpoint()

@@ -2,9 +2,9 @@
 
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from tickseal.base.values import Json
 from tickseal.errors import InvalidInput
@@ -14,6 +14,7 @@ from tickseal.program.toml_source import parse_toml
 from tickseal.settings.approvals import ApprovalSettings
 from tickseal.settings.connections import ConnectionSettings, FetchSettings
 from tickseal.settings.hooks import Hook, Name, Tenant
+from tickseal.settings.throttles import ThrottleSettings
 
 SETTINGS_FILE = Path("tickseal.toml")
 
@@ -46,10 +47,28 @@ class Settings(ApprovalSettings):
     tenant: Tenant = "default"
     api: str | None = None
     processes: int = Field(default=8, ge=1, le=256)
+    calls: int = Field(default=1000, ge=1, le=100_000)
+    start_method: Literal["fork", "spawn"] | None = None  # unset, it is whichever is safe on this system
     grants: Annotated[dict[Name, Texts], BeforeValidator(_undotted)] = {}
     hooks: dict[Name, Hook] = {}
     connections: dict[Name, ConnectionSettings] = {}
     fetch: FetchSettings = FetchSettings()
+    throttles: dict[Name, ThrottleSettings] = {}
+
+    @field_validator("throttles")
+    @classmethod
+    def _name_connections(
+        cls, throttles: dict[str, ThrottleSettings], info: ValidationInfo
+    ) -> dict[str, ThrottleSettings]:
+        """A misspelt connection would leave its calls unthrottled."""
+        for name, throttle in throttles.items():
+            for connection in throttle.connections:
+                if connection not in info.data.get("connections", [connection]):
+                    raise ValueError(
+                        f"The throttle {name} names the connection {connection!r:.70}, and there is none. "
+                        "Correct it, or add it under [connections]."
+                    )
+        return throttles
 
     def may_read(self, handler: str, reference: str) -> bool:
         """Unless `[grants]` says otherwise, a handler `shop.x` may be given `shop/*` and nothing else."""

@@ -48,6 +48,7 @@ Action = tuple[str, dict[str, Any]]  # as a transaction names it, and its reques
 class DynamoStore:
     path: Path | None = None
     poll_ms = 1000
+    write_ms = 5.0
     settle_ms = 1000  # a transaction's items become visible one by one
 
     def __init__(self, table: str, bucket: str | None = None) -> None:

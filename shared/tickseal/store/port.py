@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from tickseal.errors import Corrupt
 
 FORMAT = 1
+NO_TENANT = "_"  # of the documents that belong to the whole deployment. No tenant can have this name.
 NO_TIP = -1  # the `tip_seq` of a head whose own is damaged
 
 T = TypeVar("T")
@@ -103,6 +104,10 @@ class Store(Protocol):
     path: Path | None  # its file, if it is local
     poll_ms: int  # how often a busy tick may look for new work without it costing much
     settle_ms: int  # how long a reader may see only a part of a write that has a record and a head
+
+    @property
+    def write_ms(self) -> float:
+        """About how long it takes to make a write durable."""
 
     def create(self, head: Head, record: Record) -> bool:
         """Insert record 0 and the head at once. False if the run exists with another first record."""

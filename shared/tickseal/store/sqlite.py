@@ -50,6 +50,10 @@ class SqliteStore:
         self._file = SqliteFile(real_path := Path(os.path.realpath(path)), _SCHEMA)
         self.path: Path | None = real_path
 
+    @property
+    def write_ms(self) -> float:
+        return self._file.commit_ms
+
     def create(self, head: Head, record: Record) -> bool:
         return self._file.atomically(self._create, head, record)
 

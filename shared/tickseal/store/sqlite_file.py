@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 from tickseal.errors import InvalidInput, TicksealError, Unavailable
@@ -52,6 +53,7 @@ class SqliteFile:
         self._lock = threading.RLock()
         self._sharing = False  # inside `share_commit`
         self._begun = False
+        self.commit_ms = 0.0  # about that of the quicker of its latest commits
         self._lost: BaseException | None = None  # why the shared transaction may not commit
         self._wal_lock = WalLock()
         try:
@@ -114,7 +116,9 @@ class SqliteFile:
                 results = [call() for call in calls]
                 if self._begun:
                     self._check_not_lost()
+                    began_s = perf_counter()
                     self.execute("COMMIT")
+                    self.commit_ms = min((perf_counter() - began_s) * 1000, 1.2 * self.commit_ms + 0.1)
                 return results
             except BaseException:
                 self._roll_back()

@@ -55,7 +55,7 @@ class Project:
             scratch = stack.enter_context(TemporaryDirectory(prefix="tickseal-"))
             self._store, vault = open_store(f"{scratch}/state.db")
             self._stubs = Stubs(registry, self.clock)
-            executor = InlineExecutor(self._stubs.answer, self.clock, settings.processes)
+            executor = InlineExecutor(self._stubs.answer, self.clock, settings)
             engine = Engine(self._store, vault, registry, settings, self.clock, executor, is_local=True)
             self._reader = Session(self._store, vault, registry, settings, self.clock, is_local=True)
             self.engine = stack.enter_context(engine.acting(actor=TESTER))
@@ -129,7 +129,11 @@ class Project:
         """Let time pass until the run ends, or it or a child waits for anything but a timer or a retry."""
         until = self.clock.now_ms() + duration_ms("365000d")
         self._settle()
-        while (reasons := set(self._reasons(run_id))) and reasons <= {"timer", "retry"} and self._jump(until):
+        while (
+            (reasons := set(self._reasons(run_id)))
+            and reasons <= {"timer", "retry", "throttled"}
+            and self._jump(until)
+        ):
             pass
         return self.status(run_id)
 

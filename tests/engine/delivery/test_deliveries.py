@@ -10,7 +10,7 @@ import pytest
 
 from support.crashes import before
 from support.world import Args, chain, eventually, on_sqlite, sleep, step
-from tickseal import Context, Engine
+from tickseal import Context, Engine, Settings
 from tickseal.engine.delivery import deliveries
 from tickseal.engine.execution.call import call
 from tickseal.testing.inline import Answer, InlineExecutor
@@ -180,7 +180,9 @@ def test_slow_chores_in_the_store_are_interrupted_for_a_result(world, chore):
         if any(event["type"] == "step_leased" for event in events):
             world.clock.advance("1s")
 
-    executor = InlineExecutor(lambda request: Answer(call(world.registry, request)), world.clock, 16)
+    executor = InlineExecutor(
+        lambda request: Answer(call(world.registry, request)), world.clock, Settings(processes=16)
+    )
     engine = Engine(
         world.store, world.vault, world.registry, world.engine.settings, world.clock, executor, is_local=True
     )

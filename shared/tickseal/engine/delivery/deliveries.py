@@ -1,4 +1,4 @@
-"""One tick's deliveries. Those within the store are made at once, and slow ones in the background.
+"""One tick's slow deliveries, which are made in the background.
 
 A run has one delivery in the background at a time, which keeps its messages in order. One that the tick
 gives up on stays in the run's outbox, and is sent again.
@@ -58,12 +58,11 @@ class Deliveries:
     def is_pending(self) -> bool:
         return bool(self._slow)
 
-    def deliver(self, journal: Journal, outbox: Outbox) -> list[Report]:
-        """Deliver a run's next messages. The reports on the slow ones come later, from `collect`."""
+    def add(self, journal: Journal, outbox: Outbox) -> None:
+        """Send the run's next slow messages, if it has any. The report comes later, from `collect`."""
         if envelopes := outbox.take_slow(journal.state):
             self._slow[outbox] = _Slow(journal.key, envelopes, self._background.now_ms())
             self.dispatch()
-        return [Report(journal.key, to, delivery) for to, delivery in outbox.deliver_quick(journal).items()]
 
     def dispatch(self) -> None:
         """Start the slow deliveries whose runs have none under way, while there are threads for them."""

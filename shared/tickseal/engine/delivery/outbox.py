@@ -1,18 +1,15 @@
 """Delivers what a run has to tell others, in order for each receiver and at least once."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from heapq import nsmallest
 from typing import NamedTuple
 
-from tickseal.errors import TicksealError, Unavailable
-from tickseal.journal.cache import JournalCache
-from tickseal.journal.journal import Journal
+from tickseal.errors import TicksealError
 from tickseal.run.fields import StartOutcome
 from tickseal.run.messages import GATEWAY, LINEAGE, Envelope
 from tickseal.run.outlook import RECHECK_MS
 from tickseal.run.state import RunState
-from tickseal.store.port import RunKey, Store
+from tickseal.store.port import RunKey
 
 MESSAGES_AT_ONCE = 64
 RETRY_MS_MIN = 5_000
@@ -32,42 +29,35 @@ class Delivery(NamedTuple):
 Receiver = Callable[[RunKey, list[Envelope]], Delivery]
 
 
+class Parcel(NamedTuple):
+    """One run's next messages for one receiver."""
+
+    sender: RunKey
+    envelopes: list[Envelope]
+
+    @property
+    def to(self) -> str:
+        return self.envelopes[0].to
+
+
 class Outbox:
     """One tick's progress with one run's messages."""
 
-    def __init__(self, store: Store, receivers: dict[str, Receiver], journals: JournalCache) -> None:
-        """`receivers` are the quick ones, which write to the store. `journals` is the cache that they use."""
-        self._store = store
-        self._receivers = receivers
-        self._journals = journals
+    def __init__(self) -> None:
         self._unreachable: set[str] = set()  # the receivers not to try again in this tick
-        self.delivered: dict[
-            int, StartOutcome | None
-        ] = {}  # with any answer, and not yet recorded in the log
+        # With any answer, those that have arrived and are not yet recorded as such in the log.
+        self.delivered: dict[int, StartOutcome | None] = {}
         self.in_background: list[Envelope] = []  # on their way to a slow receiver
 
     def has_work(self, state: RunState) -> bool:
         return any(envelope.to not in self._unreachable for envelope in state.outbox.values())
 
-    def deliver_quick(self, journal: Journal) -> dict[str, Delivery]:
-        """Deliver the next messages to the receivers in the store. Returns what came of it, by receiver."""
+    def quick_parcels(self, key: RunKey, state: RunState) -> list[Parcel]:
+        """The next messages for the receivers in the store, for the caller to deliver and `settle`."""
         batches: dict[str, list[Envelope]] = {}
-        for envelope in self._next(journal.state, are_slow=False):
+        for envelope in self._next(state, are_slow=False):
             batches.setdefault(envelope.to, []).append(envelope)
-        if not batches:
-            return {}
-        calls = [
-            partial(attempt, self._receivers[to.partition(":")[0]], journal.key, envelopes)
-            for to, envelopes in batches.items()
-        ]
-        try:
-            deliveries = self._store.gather(calls)
-        except Unavailable as outage:
-            self._journals.clear()
-            deliveries = [Delivery(fault=str(outage))] * len(calls)
-        for envelopes, delivery in zip(batches.values(), deliveries, strict=True):
-            self._note(envelopes, delivery)
-        return dict(zip(batches, deliveries, strict=True))
+        return [Parcel(key, envelopes) for envelopes in batches.values()]
 
     def take_slow(self, state: RunState) -> list[Envelope]:
         """The next messages for one slow receiver, for the caller to send.
@@ -84,7 +74,7 @@ class Outbox:
         """Note what came of those messages, or with None that the tick has stopped waiting to know."""
         envelopes, self.in_background = self.in_background, []
         if delivery is not None:
-            self._note(envelopes, delivery)
+            self.settle(envelopes, delivery)
 
     def due_at(self, state: RunState, now: int) -> int | None:
         """When the run is next due for its outbox, or None if that is empty.
@@ -109,7 +99,7 @@ class Outbox:
         )
         return nsmallest(MESSAGES_AT_ONCE, waiting, key=lambda envelope: envelope.number)
 
-    def _note(self, envelopes: list[Envelope], delivery: Delivery) -> None:
+    def settle(self, envelopes: list[Envelope], delivery: Delivery) -> None:
         if delivery.fault is None:
             self.delivered |= {each.number: delivery.answers.get(each.number) for each in envelopes}
         else:
@@ -120,7 +110,11 @@ def attempt(receiver: Receiver, sender: RunKey, envelopes: list[Envelope]) -> De
     """Call a receiver. Whatever it raises only delays these messages."""
     try:
         return receiver(sender, envelopes)
-    except TicksealError as fault:
-        return Delivery(fault=fault.message)
     except Exception as fault:
-        return Delivery(fault=f"It failed with {type(fault).__name__}: {fault}")
+        return undelivered(fault)
+
+
+def undelivered(fault: Exception) -> Delivery:
+    if isinstance(fault, TicksealError):
+        return Delivery(fault=fault.message)
+    return Delivery(fault=f"It failed with {type(fault).__name__}: {fault}")

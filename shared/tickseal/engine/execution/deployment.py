@@ -14,6 +14,7 @@ from tickseal.engine.execution.secrets import Secrets
 from tickseal.engine.lifecycle.disabling import read_reasons, why_disabled
 from tickseal.journal.journal import Ledger
 from tickseal.program.compiled import Node
+from tickseal.run.attempts import Need
 from tickseal.run.builtins import BUILTINS
 from tickseal.run.decide import Obstacle
 from tickseal.run.state import RunState
@@ -101,6 +102,20 @@ class Deployment:
     def code_digest(self, node: Node) -> str:
         handler = self._registry.get(node.uses)
         return handler.code_digest if handler else ""
+
+    def need_of(self, tenant: str, node: Node) -> Need:
+        handler, settings = self._registry.get(node.uses), self._settings
+        assert handler is not None, "`obstacle` has checked the pin"
+        connection = node.config["connection"] if handler.connection else None
+        throttles = tuple(
+            name for name, each in settings.throttles.items() if each.covers(node.uses, connection)
+        )
+        if not (handler.shared and self.is_idempotent(node)):
+            return Need(None, throttles)
+        references = set(node.secrets.values())
+        if connection and (credential := settings.connections[connection].secret):
+            references.add(credential)
+        return Need((tenant, *sorted(references)), throttles)
 
     def access_for(self, tenant: str, node: Node) -> Access:
         """The step's secrets and connection, as `obstacle` last read them.

@@ -17,27 +17,27 @@ import selectors
 import socket
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 _STANDARD_STREAMS = (0, 1, 2)
 
 
-def part_from_worker(own_pipe: int) -> None:
+def part_from_worker(own: Collection[int]) -> None:
     """Cut a new child of the worker off from the sockets, pipes and event loops that it inherited.
 
     If a handler forks later, the sockets of its children are replaced in the same way.
     """
     handlers = _log_handlers()
-    kept = {own_pipe, *map(_lambda_log, handlers)}
+    kept = {*own, *map(_lambda_log, handlers)}
     _replace_sockets(lambda inherited: inherited.fileno() in kept)
     for handler in handlers:
         if isinstance(handler, logging.handlers.SocketHandler) and handler.sock:
             handler.sock.close()
             handler.sock = None  # or it would drop a record before it connected again
     _reopen_read_files()
-    _end_read_pipes()
+    _end_read_pipes(own)
     _renew_event_loops()
     os.register_at_fork(after_in_child=lambda: _replace_sockets(_is_meant_for_child))
 
@@ -98,14 +98,14 @@ def _replacement(inherited: socket.socket) -> socket.socket:
     return ended
 
 
-def _end_read_pipes() -> None:
+def _end_read_pipes(kept: Collection[int]) -> None:
     """Replace each pipe that is open for reading with /dev/null.
 
     A pipe from a helper process is a connection too, and two readers would take each other's data.
     """
     with open(os.devnull, "rb", buffering=0) as ended:  # noqa: PTH123
         for number in list(_descriptors(stat.S_ISFIFO)):
-            if fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            if number not in kept and fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
                 os.dup2(ended.fileno(), number, os.get_inheritable(number))
 
 

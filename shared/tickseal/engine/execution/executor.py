@@ -1,19 +1,48 @@
 """What a tick needs from whatever calls the handlers."""
 
-from typing import Any, Protocol
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from tickseal.run.attempts import Group
+
+CALLS_IN_A_PROCESS_MAX = 500  # each may have a connection, and Lambda allows a process 1,024 descriptors
+CANCELLED_MS = 500  # how long a call that is to be ended has to return by itself
+
+BEGUN = b""  # in place of a reply: the handler has been called, and its reply is still to come
+
+
+class Terms(NamedTuple):
+    timeout_ms: int
+    group: Group | None = None
+    # If it has a permit: how long that lasts. It does not begin later, and `collect` says when it has begun.
+    permit_ms: int | None = None
+
+
+class Vacancy(NamedTuple):
+    """How many more calls an executor can take now."""
+
+    calls: int  # of all kinds together
+    processes: int  # each for one call that goes alone, or for the calls of one group
+    places: Mapping[Group, int] = {}  # in the processes that are in use
 
 
 class Executor(Protocol):
-    capacity: int
-
     @property
     def worker(self) -> str:
         """The name on this executor's leases."""
 
-    def submit(self, token: Any, request: bytes, timeout_ms: int) -> None: ...
+    def vacancy(self) -> Vacancy: ...
+
+    def submit(self, token: Hashable, request: bytes, terms: Terms) -> None: ...
 
     def collect(self, wait_ms: int) -> list[tuple[Any, bytes]]:
         """The tokens and replies of finished calls, waiting up to that long for the first."""
+
+    def cancel(self, token: Hashable, *, ends_it: bool) -> None:
+        """Turn the call's `ctx.cancelled` true. With `ends_it`, it then has only a moment to return."""
+
+    def make_room(self, group: Group | None) -> None:
+        """A call of this group lacks a process. See that one comes free, however busy the others are."""
 
     def is_dead(self, worker: str) -> bool:
         """Whether it is proven that another worker and all its handlers are gone."""

@@ -19,7 +19,7 @@ _PIPE_BYTES = 2**16  # what a pipe holds, so that one read empties it
 class Relay:
     """The pipe that carries one handler process's output to the worker, which masks it.
 
-    It is made before the fork. The child takes `writer`, and the worker closes its own copy.
+    It is made before that process. The child takes `writer`, and the worker closes its own copy.
     """
 
     def __init__(self) -> None:
@@ -32,11 +32,6 @@ class Relay:
         """Mask these too. Earlier ones stay masked, as a call may leave a subprocess behind."""
         if not self._stream.masker.secrets.issuperset(secrets):
             self._stream.masker = Masker(self._stream.masker.secrets.union(secrets))
-
-    def divert(self) -> None:
-        """In the child: send both standard streams through the pipe."""
-        for number in (1, 2):
-            os.dup2(self.writer.fileno(), number)
 
     def pass_on(self) -> bool:
         """Write out what is waiting. False once no writer is left."""

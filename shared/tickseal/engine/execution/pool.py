@@ -1,80 +1,64 @@
-"""Calls handlers in reusable child processes, and kills a call at its deadline."""
+"""Calls handlers in reusable child processes, alone or many to a process, and ends a call at its deadline."""
 
+import math
 import select
 import signal
-import sys
 import time
-from functools import partial
-from multiprocessing.connection import Connection
+from collections import deque
+from collections.abc import Hashable
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tickseal.catalog.registry import Registry
-from tickseal.engine.execution.call import call
-from tickseal.engine.execution.output_relay import Relay
-from tickseal.engine.execution.processes import Child, Reaper, flush_output
-from tickseal.engine.execution.protocol import TIMED_OUT, failure, parts_of
+from tickseal.engine.execution import frames
+from tickseal.engine.execution.executor import BEGUN, CALLS_IN_A_PROCESS_MAX, CANCELLED_MS, Terms, Vacancy
+from tickseal.engine.execution.frames import Order
+from tickseal.engine.execution.handler_process import Call, HandlerProcess
+from tickseal.engine.execution.processes import Reaper
+from tickseal.engine.execution.protocol import (
+    BEGUN_TOO_LATE,
+    TIMED_OUT,
+    displaced,
+    failure,
+    not_begun,
+    secrets_in,
+)
+from tickseal.engine.execution.serving.ends import STOP_S
+from tickseal.engine.execution.starters import Forker, Spawner, Starter, must_spawn
 from tickseal.engine.execution.worker_lock import WorkerLock
+from tickseal.run.attempts import Group
+from tickseal.settings import Settings
 
-# The parent kills at the deadline. If it is frozen or busy, the kernel does so this much later.
-ALARM_SLACK_MS = 500
-# Past this many children, a call first waits this long for one to come free. A fork takes longer than that,
-# and megabytes, so quick handlers are better served by a few processes.
-EAGER_CHILDREN = 2
-SPAWN_AFTER_MS = 2
-
-
-# The first byte of a child's message: whether the process may take another call.
-_REUSABLE, _SPENT = b"+", b"-"
-
-
-class _HandlerProcess(Child):
-    def __init__(self, registry: Registry) -> None:
-        self.relay = Relay()
-        super().__init__(partial(_serve, registry, self.relay))
-        self.relay.writer.close()
-
-
-def _serve(registry: Registry, relay: Relay, pipe: Connection) -> None:
-    # A process takes no further call after a change that cannot be undone. A connection or a limiter whose
-    # task or timer was cancelled may never answer again, and modules from a changed `sys.path` stay imported.
-    state, path = _REUSABLE, list(sys.path)
-
-    def spend() -> None:
-        nonlocal state
-        state = _SPENT
-
-    while True:
-        timeout_ms, secret_count, request = pipe.recv_bytes().split(b" ", 2)
-        if int(secret_count):
-            relay.divert()
-        signal.setitimer(signal.ITIMER_REAL, (int(timeout_ms) + ALARM_SLACK_MS) / 1000)
-        reply = call(registry, request, spend)
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        if not flush_output() or sys.path != path:
-            spend()
-        pipe.send_bytes(state + reply)
-
-
-class _Call(NamedTuple):
-    child: _HandlerProcess
-    token: Any
-    kill_at_s: float  # monotonic
+# Past this many processes, a call that goes alone first waits this long for one to come free. A fork takes
+# longer than that, and megabytes, so quick handlers are better served by a few processes.
+EAGER_PROCESSES = 2
+START_AFTER_S = 0.002
+BLOCKED_AFTER_S = 0.2  # a shared process that leaves a call waiting for this long is blocked
+# A call that cannot begin within this, or a tenth of its timeout, is leased again, and so keeps its time.
+BEGIN_WITHIN_S = 0.5
+UNFIT_PAUSE_MS = 5_000
 
 
 class ProcessPool:
-    def __init__(self, registry: Registry, capacity: int, locks: Path | None) -> None:
-        self.capacity = capacity
+    def __init__(self, registry: Registry, settings: Settings, locks: Path | None) -> None:
         self._registry = registry
+        self._calls_max, self._processes_max = settings.calls, settings.processes
+        self._spawns = must_spawn(settings.start_method)
         self._locks = locks
         self._held_lock: WorkerLock | None = None
+        self._starter: Starter | None = None
         self._handlers = len(registry)
-        self._idle: list[_HandlerProcess] = []
-        self._calls: dict[int, _Call] = {}  # by pipe
-        self._relays: dict[int, Relay] = {}  # by pipe, those of the processes that have had a secret
-        self._replies: list[tuple[Any, bytes]] = []  # received, and not yet collected
-        self._poll = select.poll()
         self._reaper: Reaper | None = None
+        self._numbers = count(1)
+        self._calls: dict[Hashable, Call] = {}  # by token
+        self._unplaced: deque[Call] = deque()  # those that have no process yet
+        self._replies: list[tuple[Any, bytes]] = []  # received, and not yet collected
+        self._processes: dict[int, HandlerProcess] = {}  # by socket
+        self._relaying: dict[int, HandlerProcess] = {}  # by the relay's pipe, those that have had a secret
+        self._poll = select.poll()
+        self._check_at_s = math.inf  # no call is late before this
 
     @property
     def _lock(self) -> WorkerLock:
@@ -89,116 +73,282 @@ class ProcessPool:
     def is_dead(self, worker: str) -> bool:
         return self._lock.is_dead(worker)
 
-    def submit(self, token: Any, request: bytes, timeout_ms: int) -> None:
-        if self._handlers != len(self._registry):  # a process has only the handlers that existed at its fork
-            self._handlers = len(self._registry)
-            self._end_idle()
-        kill_at_s = time.monotonic() + timeout_ms / 1000
-        if not self._idle and len(self._calls) >= EAGER_CHILDREN:
-            self._receive_ready(SPAWN_AFTER_MS)
-        secrets = parts_of(request)[0].masked_texts()
-        while True:
-            child = self._idle.pop() if self._idle else self._spawn()
-            try:
-                child.pipe.send_bytes(b"%d %d %b" % (timeout_ms, len(secrets), request))
-                break
-            except OSError:  # it died while idle, which is no fault of this step
-                self._end(child, thoroughly=False)
-        self._calls[child.pipe.fileno()] = _Call(child, token, kill_at_s)
-        self._poll.register(child.pipe.fileno(), select.POLLIN)
-        if secrets:
-            child.relay.hide(secrets)
-            self._relays[child.relay.reader.fileno()] = child.relay
-            self._poll.register(child.relay.reader.fileno(), select.POLLIN)
+    def vacancy(self) -> Vacancy:
+        free = self._processes_max
+        places: dict[Group, int] = {}
+        for process in self._processes.values():
+            if process.calls or process.skips:
+                free -= 1
+                if process.group and process.takes_calls:
+                    left = CALLS_IN_A_PROCESS_MAX - len(process.calls)
+                    places[process.group] = places.get(process.group, 0) + left
+        if self._unplaced:
+            groups = [call.group for call in self._unplaced]
+            free -= groups.count(None) + len(set(groups) - {None})
+        # A process that is starting may have no call left, and will be free with no reply to say so.
+        return Vacancy(self._calls_max - len(self._calls), max(free, not self._calls), places)
+
+    def submit(self, token: Hashable, request: bytes, terms: Terms) -> None:
+        if self._handlers != len(self._registry):  # a process has only the handlers that existed at its start
+            self._handlers, self._starter = len(self._registry), None
+            for process in list(self._processes.values()):
+                self._retire(process)
+        now_s, timeout_s, secrets = time.monotonic(), terms.timeout_ms / 1000, secrets_in(request)
+        within_s = min(max(BEGIN_WITHIN_S, timeout_s / 10), timeout_s)
+        if terms.permit_ms is not None:
+            within_s = min(within_s, terms.permit_ms / 1000)
+        order = Order(now_s + within_s, now_s + timeout_s, terms.permit_ms is not None, bool(secrets))
+        call = self._calls[token] = Call(next(self._numbers), token, request, secrets, terms.group, order)
+        self._check_at_s = min(self._check_at_s, order.kill_at_s, now_s + BLOCKED_AFTER_S)
+        if self._unplaced or not self._place(call, may_wait=True):
+            self._unplaced.append(call)
 
     def collect(self, wait_ms: int) -> list[tuple[Any, bytes]]:
-        next_kill_s = min(running.kill_at_s for running in self._calls.values()) if self._calls else 0
-        wait_ms = max(0, min(wait_ms, int((next_kill_s - time.monotonic()) * 1000) + 1))
-        self._receive_ready(0 if self._replies else wait_ms)
-        replies, self._replies = self._replies, []
-        now_s = time.monotonic()
-        if now_s >= next_kill_s:
-            for pipe in [pipe for pipe, running in self._calls.items() if now_s >= running.kill_at_s]:
-                overdue = self._take(pipe)
-                self._end(overdue.child, thoroughly=True)
-                replies.append((overdue.token, TIMED_OUT))
-        return replies
+        until_s = time.monotonic() + wait_ms / 1000
+        while True:
+            self._place_waiting()
+            self._exchange(0 if self._replies else min(until_s, self._check_at_s) - time.monotonic())
+            if (now_s := time.monotonic()) >= self._check_at_s:
+                self._check(now_s)
+            if self._replies or now_s >= until_s:
+                self._place_waiting()
+                replies, self._replies = self._replies, []
+                return replies
+
+    def cancel(self, token: Hashable, *, ends_it: bool) -> None:
+        call = self._calls.get(token)
+        if call is None:
+            return
+        call.is_cancelled = True
+        if ends_it:
+            call.order = call.order._replace(
+                kill_at_s=min(call.order.kill_at_s, time.monotonic() + CANCELLED_MS / 1000)
+            )
+            self._check_at_s = min(self._check_at_s, call.order.kill_at_s)
+        if call.process:
+            call.process.channel.add(frames.CANCEL, call.number, call.order.encoded())
+            self._flush(call.process)
+
+    def make_room(self, group: Group | None) -> None:
+        """A process with one call comes free by itself, but a shared one may be given new calls for ever."""
+        processes = self._processes.values()
+        if len(processes) == self._processes_max and all(
+            each.group and (each.calls or each.skips) and not each.is_retired for each in processes
+        ):
+            others = [each for each in processes if each.group != group]
+            if others:
+                self._retire(min(others, key=lambda each: len(each.calls)))
 
     def abort(self) -> None:
+        for process in list(self._processes.values()):
+            if process.calls:
+                self._end(process, thoroughly=True)
+        self._calls.clear()
+        self._unplaced.clear()
         self._replies.clear()
-        for pipe in list(self._calls):
-            self._end(self._take(pipe).child, thoroughly=True)
 
     def close(self) -> None:
         self.abort()
-        self._end_idle()
+        for process in list(self._processes.values()):
+            self._end(process, thoroughly=False)
         if self._reaper:
             self._reaper.end()
-            self._reaper = None
         if self._held_lock:
             self._held_lock.release()
-            self._held_lock = None
+        self._reaper = self._held_lock = self._starter = None
 
-    def _receive_ready(self, wait_ms: int) -> None:
-        """Wait up to that long for a reply, and pass on what the handlers write meanwhile."""
-        until_s = time.monotonic() + wait_ms / 1000
-        while ready := [pipe for pipe, _ in self._poll.poll(wait_ms)]:
-            for pipe in ready:
-                if pipe in self._relays and not self._relays[pipe].pass_on():
-                    self._forget_relay(pipe)
-            finished = [self._take(pipe) for pipe in ready if pipe in self._calls]
-            self._replies += map(self._receive, finished)
-            wait_ms = int((until_s - time.monotonic()) * 1000)
-            if finished or wait_ms <= 0:
-                return
+    # Giving calls to processes.
 
-    def _forget_relay(self, pipe: int) -> None:
-        if self._relays.pop(pipe, None):
-            self._poll.unregister(pipe)
+    def _place_waiting(self) -> None:
+        lacking: set[Group | None] = set()
+        for _ in range(len(self._unplaced)):
+            call = self._unplaced.popleft()
+            if call.group in lacking or not self._place(call):
+                lacking.add(call.group)
+                self._unplaced.append(call)
 
-    def _take(self, pipe: int) -> _Call:
-        self._poll.unregister(pipe)
-        return self._calls.pop(pipe)
-
-    def _receive(self, finished: _Call) -> tuple[Any, bytes]:
+    def _place(self, call: Call, *, may_wait: bool = False) -> bool:
+        """Send the call to a process. False if none can take it."""
+        process = self._with_room(call.group)
+        if process is None and may_wait and call.group is None:
+            busy = sum(each.group is None for each in self._processes.values())
+            until_s = time.monotonic() + START_AFTER_S
+            while busy >= EAGER_PROCESSES and not process and (left_s := until_s - time.monotonic()) > 0:
+                self._exchange(left_s)
+                process = self._with_room(None)
         try:
-            reply = finished.child.pipe.recv_bytes()
-        except (EOFError, OSError):
-            code = self._end(finished.child, thoroughly=False)
-            if code == -signal.SIGALRM:
-                return finished.token, TIMED_OUT
-            how = (
-                f"was ended by signal {-code} ({signal.strsignal(-code)})"
-                if code < 0
-                else f"exited with code {code}"
-            )
-            return finished.token, failure("crashed", "crash", f"The handler's process {how}.")
-        finished.child.relay.pass_on()
-        if reply.startswith(_SPENT):
-            self._end(finished.child, thoroughly=False)
+            process = process or self._start(call.group)
+        except OSError as fault:
+            self._reply(call, not_begun(f"No process could be started: {fault.strerror}.", UNFIT_PAUSE_MS))
+            return True
+        if process is None:
+            return False
+        process.send(call)
+        if call.secrets:
+            process.relay.hide(call.secrets)
+            self._relaying[process.relay.reader.fileno()] = process
+            self._poll.register(process.relay.reader, select.POLLIN)
+        self._flush(process)
+        return True
+
+    def _with_room(self, group: Group | None) -> HandlerProcess | None:
+        """The process of this group that has the fewest calls, if it can take one more."""
+        found, fewest = None, CALLS_IN_A_PROCESS_MAX if group else 1
+        for process in self._processes.values():
+            if process.group == group and len(process.calls) < fewest and process.takes_calls:
+                found, fewest = process, len(process.calls)
+        return found
+
+    def _start(self, group: Group | None) -> HandlerProcess | None:
+        if len(self._processes) >= self._processes_max:
+            idle = next((each for each in self._processes.values() if not (each.calls or each.skips)), None)
+            if idle is None:
+                return None
+            self._end(idle, thoroughly=False)
+        self._reaper = self._reaper or Reaper(spawns=self._spawns)
+        if self._starter is None:
+            registry = self._registry
+            self._starter = Spawner(registry, self._lock.descriptors) if self._spawns else Forker(registry)
+        process = HandlerProcess(self._starter, group)
+        self._processes[process.channel.stream.fileno()] = process
+        self._poll.register(process.channel.stream, select.POLLIN)
+        self._tell_reaper()
+        self._flush(process)
+        return process
+
+    def _flush(self, process: HandlerProcess) -> None:
+        process.channel.flush()
+        if process.channel.has_unsent:
+            self._poll.modify(process.channel.stream, select.POLLIN | select.POLLOUT)
+
+    # Hearing from them.
+
+    def _exchange(self, wait_s: float) -> None:
+        """Wait up to that long for any socket or pipe to be ready, and serve those that are."""
+        for descriptor, events in self._poll.poll(max(0, math.ceil(wait_s * 1000))):
+            if process := self._processes.get(descriptor):
+                if events & select.POLLOUT:
+                    process.moved_at_s = time.monotonic()
+                    self._poll.modify(descriptor, select.POLLIN)
+                    self._flush(process)
+                if events != select.POLLOUT:
+                    self._receive(process)
+            elif descriptor in self._relaying and not self._relaying[descriptor].relay.pass_on():
+                self._stop_relaying(descriptor)
+
+    def _receive(self, process: HandlerProcess) -> None:
+        try:
+            received = process.channel.receive()
+        except EOFError:
+            self._lose(process)
+            return
+        process.relay.pass_on()
+        process.replying_at_s = time.monotonic() if process.channel.is_in_mid_frame else 0
+        for kind, number, data in received:
+            if kind in (frames.REPLY, frames.LAST_REPLY):
+                if call := process.answered(number):
+                    self._reply(call, data)
+                if kind == frames.LAST_REPLY:
+                    process.is_retired = True
+                    self._unplaced.extendleft(reversed(process.take_back()))
+            elif kind == frames.BEGUN:
+                self._replies.append((process.calls[number].token, BEGUN))
+            elif kind == frames.SKIPPED:
+                process.skips -= 1
+            elif kind == frames.READY:
+                process.is_ready, process.moved_at_s = True, time.monotonic()
+            else:
+                process.unfit = data.decode()
+        if process.is_retired:
+            self._retire(process)
+
+    def _reply(self, call: Call, reply: bytes) -> None:
+        del self._calls[call.token]
+        self._replies.append((call.token, reply))
+
+    # Deadlines.
+
+    def _check(self, now_s: float) -> None:
+        """Act on the calls that are late, and note when to look again."""
+        for process in list(self._processes.values()):
+            self._check_unbegun(process, now_s)
+            grace_s = STOP_S if process.group else 0
+            is_overdue = any(now_s >= call.order.kill_at_s + grace_s for call in process.calls.values())
+            if is_overdue and now_s - process.replying_at_s >= STOP_S:
+                self._lose(process, is_overdue=True)
+            elif process.group and process.is_ready and process.skips and not process.calls:
+                self._end(process, thoroughly=True)  # it is blocked by something that has no deadline
+        for call in [
+            call for call in self._unplaced if now_s >= min(call.order.begin_by_s, call.order.kill_at_s)
+        ]:
+            self._unplaced.remove(call)
+            self._reply(call, BEGUN_TOO_LATE)
+        self._check_at_s = min((_check_at_s(call, now_s) for call in self._calls.values()), default=math.inf)
+
+    def _check_unbegun(self, process: HandlerProcess, now_s: float) -> None:
+        """Take back the calls that a process is too slow to begin."""
+        unbegun = process.unbegun()
+        if not unbegun:
+            return
+        waited_s = now_s - max(unbegun[0].sent_at_s, process.moved_at_s)
+        is_blocked = process.group is not None and process.is_ready and waited_s >= BLOCKED_AFTER_S
+        if is_blocked or any(now_s >= call.order.kill_at_s for call in unbegun):
+            self._unplaced.extendleft(reversed(process.take_back()))
+        if is_blocked and len(self._processes) < self._processes_max // 2:
+            with suppress(OSError):
+                self._start(process.group)  # its group has more work than its processes keep up with
+
+    # Ending processes.
+
+    def _retire(self, process: HandlerProcess) -> None:
+        process.is_retired = True
+        if not process.calls:
+            self._end(process, thoroughly=False)
+
+    def _lose(self, process: HandlerProcess, *, is_overdue: bool = False) -> None:
+        """End a process that has died or holds an overdue call, and answer for its calls."""
+        unbegun = process.take_back()
+        code = self._end(process, thoroughly=is_overdue or process.group is not None)
+        is_overdue |= code == -signal.SIGALRM
+        how = (
+            f"was ended by signal {-code} ({signal.strsignal(-code)})"
+            if code < 0
+            else f"exited with code {code}"
+        )
+        if process.group:
+            why = "held a call that did not stop at its deadline" if is_overdue else how
+            reply = displaced(f"The process that it shared {why}.")
         else:
-            self._idle.append(finished.child)
-        return finished.token, reply[1:]
+            reply = TIMED_OUT if is_overdue else failure("crashed", "crash", f"The handler's process {how}.")
+        for call in process.calls.values():
+            self._reply(call, reply)
+        if process.is_ready:  # its death is no fault of a call that had not begun
+            self._unplaced.extendleft(reversed(unbegun))
+            return
+        cause = f"The handlers could not be loaded in a new process. {process.unfit or f'It {how}.'}"
+        for call in unbegun:
+            self._reply(call, not_begun(cause, UNFIT_PAUSE_MS))
 
-    def _spawn(self) -> _HandlerProcess:
-        self._reaper = self._reaper or Reaper()
-        child = _HandlerProcess(self._registry)
-        self._watch(child)
-        return child
-
-    def _end(self, child: _HandlerProcess, *, thoroughly: bool) -> int:
-        code = child.end(thoroughly=thoroughly)
-        child.relay.pass_on()
-        self._forget_relay(child.relay.reader.fileno())
-        child.relay.reader.close()
-        self._watch()
+    def _end(self, process: HandlerProcess, *, thoroughly: bool) -> int:
+        code = process.child.end(thoroughly=thoroughly)
+        process.relay.pass_on()
+        self._stop_relaying(process.relay.reader.fileno())
+        self._poll.unregister(process.channel.stream)
+        del self._processes[process.channel.stream.fileno()]
+        process.close()
+        self._tell_reaper()
         return code
 
-    def _end_idle(self) -> None:
-        while self._idle:
-            self._end(self._idle.pop(), thoroughly=False)
+    def _stop_relaying(self, descriptor: int) -> None:
+        if self._relaying.pop(descriptor, None):
+            self._poll.unregister(descriptor)
 
-    def _watch(self, *new: Child) -> None:
+    def _tell_reaper(self) -> None:
         if self._reaper:
-            children = [*new, *self._idle, *(running.child for running in self._calls.values())]
-            self._reaper.watch([child.pid for child in children])
+            self._reaper.watch([process.child.pid for process in self._processes.values()])
+
+
+def _check_at_s(call: Call, now_s: float) -> float:
+    if call.request:  # it may not have begun
+        return min(call.order.kill_at_s, now_s + BLOCKED_AFTER_S / 4)
+    return call.order.kill_at_s + (STOP_S if call.group else 0)

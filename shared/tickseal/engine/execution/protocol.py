@@ -59,7 +59,7 @@ class Reply(Struct, omit_defaults=True):
     outcome: Outcome
     port: str = ""
     error: Error | None = None
-    after_ms: int = 0
+    after_ms: int | None = None
     cost: Number = 0
 
     def encoded(self, data: bytes = b"") -> bytes:
@@ -69,8 +69,21 @@ class Reply(Struct, omit_defaults=True):
 TIMED_OUT = Reply("timed_out").encoded()
 
 
-def failure(outcome: Outcome, kind: str, message: str, after_ms: int = 0, cost: Number = 0) -> bytes:
+def failure(
+    outcome: Outcome, kind: str, message: str, after_ms: int | None = None, cost: Number = 0
+) -> bytes:
     return Reply(outcome, "", error(kind, message), after_ms, cost).encoded()
+
+
+def displaced(cause: str, cost: Number = 0) -> bytes:
+    return failure("displaced", "displaced", f"{cause} It goes again in a process of its own.", cost=cost)
+
+
+def not_begun(cause: str, after_ms: int = 0) -> bytes:
+    return failure("deferred", "not_begun", cause, after_ms)
+
+
+BEGUN_TOO_LATE = not_begun("No process was ready to call its handler in time.")
 
 
 def request_for(run: Run, job: Job, access: Access) -> bytes:
@@ -96,6 +109,10 @@ def parts_of(request: bytes) -> tuple[Request, bytes, bytes]:
     """A request's first line, its encoded memo and its encoded input."""
     header, memo_data, input_data = request.split(b"\n", 2)
     return decode(header, Request), memo_data, input_data
+
+
+def secrets_in(request: bytes) -> list[str]:
+    return decode(request[: request.index(b"\n")], Request).masked_texts()
 
 
 def result_of(job: Job, data: bytes) -> Result:

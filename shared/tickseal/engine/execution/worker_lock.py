@@ -26,6 +26,11 @@ class WorkerLock:
             except OSError as fault:
                 raise Unavailable(f"Cannot make a worker's lock in {folder}: {fault.strerror}.") from None
 
+    @property
+    def descriptors(self) -> list[int]:
+        """What a spawned process must be given, in order to hold the lock too."""
+        return [self._file.fileno()] if self._folder else []
+
     def is_dead(self, worker: str) -> bool:
         if self._folder is None or not worker.startswith(_LOCKED):
             return False

@@ -1,15 +1,17 @@
 """A run that a tick holds: its journal, its calls in flight, and the results that are not yet recorded."""
 
+import math
 from enum import Enum
 from functools import partial
 
 from tickseal.engine.delivery.outbox import Outbox
-from tickseal.engine.execution.deployment import Deployment
-from tickseal.engine.execution.executor import Executor
+from tickseal.engine.scheduling.options import Runtime
+from tickseal.engine.scheduling.ready_queue import Lane
+from tickseal.engine.scheduling.room import RunRoom
 from tickseal.errors import Corrupt, Unavailable
 from tickseal.journal.journal import Appended, Journal, Parking
 from tickseal.run import outlook
-from tickseal.run.attempts import WORKER_LOST, Job, Result, holds_lease
+from tickseal.run.attempts import WORKER_LOST, Group, Job, Result, holds_lease
 from tickseal.run.decide import Allowance, Decision, Lack, decide
 from tickseal.run.fields import error
 from tickseal.run.outbox import record_deliveries
@@ -26,28 +28,52 @@ class Phase(Enum):
     PARKED = "its head is written, and the tick has let it go"
 
 
+class Flight:
+    """A call that has been given to the executor, and has not yet ended."""
+
+    __slots__ = ("began_at", "has_begun", "held", "is_cancelled", "is_ended_early", "job")
+
+    def __init__(self, held: "HeldRun", job: Job, now: int) -> None:
+        self.held = held
+        self.job = job._replace(input_data=b"", memo_data=b"")  # which the executor has by now
+        self.began_at = now
+        self.has_begun = False  # its throttles have been told that it has
+        self.is_cancelled = False
+        self.is_ended_early = False
+
+
 class HeldRun:
-    def __init__(self, journal: Journal, outbox: Outbox, deployment: Deployment, executor: Executor) -> None:
+    def __init__(self, journal: Journal, lane: Lane, runtime: Runtime) -> None:
         self.key = journal.key
         self.journal = journal
-        self.outbox = outbox
-        self._deployment = deployment
-        self._executor = executor
-        self._phase = Phase.STALE
-        self._in_flight: set[tuple[StepPath, int]] = set()  # each call's step and lease
+        self.outbox = Outbox()
+        self._deployment, self._executor, self._throttles = (
+            runtime.deployment,
+            runtime.executor,
+            runtime.throttles,
+        )
+        # A run that a delivery has just made needs no reading: its first turn appends, which proves as much.
+        is_new = journal.is_loaded and journal.state.run.state == "pending"
+        self._phase = Phase.CURRENT if is_new else Phase.STALE
+        self.calls: dict[tuple[StepPath, int], Flight] = {}  # by step and lease
         self._results: list[Result] = []
-        self._timer_at: int | None = None
-        self.lacks: Lack | None = None  # what its last turn lacked for its next step
+        self.ended_groups: list[Group | None] = []  # of the calls that gave those results
         self.records = 0  # how many it has appended
         self.failures = 0  # how many turns in a row have failed
 
-    @property
-    def has_calls(self) -> bool:
-        return bool(self._in_flight)
+        # As its last turn left it.
+        self.timer_at = math.inf
+        self.lacks: Lack | None = None  # for its next step
+        self.group: Group | None = None  # of that step, if it lacks room
 
-    @property
-    def has_results(self) -> bool:
-        return bool(self._results)
+        # The scheduler's notes.
+        self.lane = lane
+        self.line: tuple[Lane, Group | None] | None = None  # the one that it waits in for room
+        self.last_turn_at = 0
+        self.slice_began_at = self.slice_steps = 0
+
+    def begin_slice(self, now: int) -> None:
+        self.slice_began_at, self.slice_steps, self.last_turn_at = now, 0, now
 
     @property
     def must_be_read(self) -> bool:
@@ -58,41 +84,65 @@ class HeldRun:
         """Messages go out only from a state that is known to be durable."""
         return self._phase in (Phase.CURRENT, Phase.STALE) and self.outbox.has_work(self.journal.state)
 
-    def needs_turn(self, now: int) -> bool:
-        """Whether it may have something to record, even if it is allowed to start nothing."""
-        is_timer_due = self._timer_at is not None and self._timer_at <= now
-        return bool(self._results or self.must_be_read or self.outbox.delivered or is_timer_due)
-
     def mark_stale(self) -> None:
         if self._phase is Phase.CURRENT:
             self._phase = Phase.STALE
 
-    def call_started(self, job: Job) -> None:
-        self._in_flight.add((job.step, job.lease))
+    def call_started(self, flight: Flight) -> None:
+        self.calls[flight.job.step, flight.job.lease] = flight
 
-    def call_ended(self, result: Result) -> None:
-        self._in_flight.discard((result.step, result.lease))
+    def call_ended(self, job: Job, result: Result) -> None:
+        self.calls.pop((job.step, job.lease), None)
         self._results.append(result)
+        self.ended_groups.append(job.need.group)
 
-    def take_turn(self, allowance: Allowance, *, is_leaving: bool) -> Appended[Decision]:
+    def take_turn(self, allowance: Allowance, room: RunRoom, *, is_leaving: bool) -> Appended[Decision]:
         """Decide and append. The append may share a commit, so it counts only after `turn_is_durable`."""
         if self.must_be_read:
             self.journal.refresh()
             self._reconcile()
         parking_for = partial(self._parking, allowance, is_leaving)
-        return self.journal.update("engine", partial(self._decide, allowance), parking_for)
+        return self.journal.update("engine", partial(self._decide, allowance, room), parking_for)
 
     def turn_is_durable(self, turn: Appended[Decision]) -> None:
+        decision = turn.outcome
         self._phase = Phase.PARKED if turn.is_parked else Phase.CURRENT
-        self._results, self.outbox.delivered = [], {}
-        self.lacks, self.failures = turn.outcome.lacks, 0
+        self._results, self.ended_groups, self.outbox.delivered = [], [], {}
+        self.lacks, self.group, self.failures = decision.lacks, decision.group, 0
         self.records += turn.link is not None
+        self.slice_steps += decision.steps
         timer = self.journal.state.next_timer()
-        self._timer_at = timer.due_at if timer else None
+        self.timer_at = math.inf if timer is None or timer.due_at is None else timer.due_at
+
+    def line_up_for_permits(self) -> None:
+        """Join the lines of the throttles that its steps wait for, and leave the others."""
+        if not self._throttles or self.lacks in ("steps", "room"):  # it keeps its place until it can use it
+            return
+        state = self.journal.state
+        awaited = () if self.lacks or state.run.blocked else state.first_throttled()
+        for name, throttle in self._throttles.items():
+            throttle.note_turn(self.key, waits=name in awaited)
+
+    def cancel_calls(self) -> None:
+        """Tell the calls in flight that the run or their list is stopping, and end those that are pure."""
+        state = self.journal.state
+        if not (self.calls and state.has_stopping_work):
+            return
+        for flight in self.calls.values():
+            step = None if flight.is_cancelled else state.steps.get(flight.job.step)
+            if step and state.is_winding_down(step):
+                flight.is_cancelled = True
+                flight.is_ended_early = not (flight.job.node.is_external or step.must_finish)
+                self._executor.cancel(flight, ends_it=flight.is_ended_early)
 
     def turn_is_in_doubt(self) -> None:
-        self._phase = Phase.IN_DOUBT
         self.failures += 1
+        self.forget()
+        for throttle in self._throttles.values():
+            throttle.note_turn(self.key, waits=False)
+
+    def forget(self) -> None:
+        self._phase = Phase.IN_DOUBT
         self.journal.forget()
 
     def set_aside(self, fault: Exception) -> Exception:
@@ -122,7 +172,7 @@ class HeldRun:
             ]
         if not state.run.running_steps:
             return
-        ours = self._in_flight | {(result.step, result.lease) for result in self._results}
+        ours = self.calls.keys() | {(result.step, result.lease) for result in self._results}
         for step in state.steps.values():
             worker, lease = step.attempts.worker, step.attempts.lease
             if (
@@ -133,7 +183,8 @@ class HeldRun:
                 why = error(WORKER_LOST, "The worker stopped before it recorded a result.")
                 self._results.append(Result(step.path, lease, "crashed", error=why))
 
-    def _decide(self, allowance: Allowance, turn: Turn) -> Decision:
+    def _decide(self, allowance: Allowance, room: RunRoom, turn: Turn) -> Decision:
+        room.begin_turn()
         record_deliveries(turn, self.outbox.delivered)
         return decide(turn, self._results, self._deployment, allowance)
 
@@ -145,10 +196,11 @@ class HeldRun:
         None if this tick will come back to the run, which leaves the head as it is.
         """
         state = turn.state
-        wants_more = decision.lacks in ("steps", "processes") and not is_leaving
+        wants_more = decision.lacks in ("steps", "room") and not is_leaving
         may_deliver = turn.now < allowance.ends_at and self.outbox.has_work(state)
-        if decision.jobs or self._in_flight or wants_more or may_deliver:
+        if decision.jobs or self.calls or wants_more or may_deliver:
             return None
-        times = (outlook.due_at(state, turn.now), self.outbox.due_at(state, turn.now))
+        permit_at = self._throttles.permit_at(self.key, state.first_throttled(), turn.now)
+        times = (outlook.due_at(state, turn.now, permit_at), self.outbox.due_at(state, turn.now))
         # A run whose step did not fit in this tick keeps its place, so that it is first in the next.
         return Parking(min((at for at in times if at is not None), default=None), decision.lacks == "time")

@@ -8,6 +8,7 @@ from tickseal.engine.delivery.background import Background
 from tickseal.engine.delivery.outbox import Receiver
 from tickseal.engine.execution.deployment import Deployment
 from tickseal.engine.execution.executor import Executor
+from tickseal.engine.scheduling.throttle import Throttles
 from tickseal.journal.journal import Ledger
 from tickseal.run.fields import ObstacleKind
 from tickseal.store.port import RunKey
@@ -25,6 +26,7 @@ class Runtime:
     deployment: Deployment
     executor: Executor
     gateway: Receiver
+    throttles: Throttles
     background: Background = field(default_factory=Background)
 
 
@@ -35,7 +37,8 @@ class TickOptions:
     only: Iterable[RunKey] | None = None  # take these runs, and do not look in the index of due runs
     sweeps: bool = False  # look in the index too, after `only`
     helpers: Mapping[RunKey, int] = field(default_factory=dict)  # how many more ticks each run may call in
-    rechecks: bool = True  # also look at blocked and leased runs that are not due yet
+    sweeps_while_waiting: bool = False  # and even without `sweeps`, while a call of this tick is slow
+    recheck_at: int | None = 0  # from then on, also look at blocked and leased runs that are not due yet
     is_watchdog: bool = False  # it is the tick that a stack runs every 15 minutes, whatever else happens
     observe: Observer | None = None  # is given the events of each record, once that is durable
     should_stop: Callable[[], bool] = bool  # once it gives true, nothing new starts
@@ -48,6 +51,8 @@ class TickResult:
     more: bool = False  # another tick would get further at once
     notes: list[str] = field(default_factory=list)
     parked: dict[RunKey, int] = field(default_factory=dict)  # when each is next due
+    permit_at: int | None = None  # when a throttle may next let a parked run go on
+    recheck_at: int | None = None  # as the next tick of the same worker should have it
     blocked: dict[RunKey, ObstacleKind | None] = field(default_factory=dict)
     dead_letters: set[RunKey] = field(default_factory=set)  # the runs that it left for review
     unwritten: set[RunKey] = field(default_factory=set)  # the runs that it let go because the store failed

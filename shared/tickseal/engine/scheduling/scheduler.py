@@ -1,17 +1,29 @@
-"""Which runs a tick holds, and how it shares its steps and processes among them."""
+"""Which runs a tick holds, which of them have a turn in the next round, and who is first for scarce room.
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+The work of a round follows the runs that take part in it, however many others wait for their calls.
+"""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable
+from heapq import heapify, heappop, heappush
+from itertools import islice
 from typing import NamedTuple
 
 from tickseal.engine.scheduling.held_run import HeldRun
-from tickseal.engine.scheduling.ready_queue import ReadyQueue
+from tickseal.engine.scheduling.ready_queue import Lane, ReadyQueue
+from tickseal.engine.scheduling.room import Room, RunRoom
+from tickseal.run.attempts import Group
 from tickseal.store.port import RunKey
 
-RUNS_FOR_EACH_PROCESS = 6
-# While others wait, a run goes to the back of the queue after this many steps or this long.
+# A run is **idle** while it is held and has no call in flight. These bound how many there are.
+IDLE_IN_A_LANE_MAX = 64
+IDLE_MAX = 1_024
+# A run that has had this many steps, or this long, lets those go first that wait.
 SLICE_STEPS = 100
 SLICE_MS = 5_000
+LANE_PATIENCE_MS = 1_000  # after this long with no call, a lane goes before others that have as few
+REREADS_IN_A_POLL = 32
 
 
 class Allotment(NamedTuple):
@@ -19,141 +31,242 @@ class Allotment(NamedTuple):
 
     held: HeldRun
     steps: int
-    processes: int
+    room: RunRoom
 
 
-@dataclass
-class _Slice:
-    """A run's time among the active ones, since it last came from the queue."""
+class _Claim(NamedTuple):
+    """A run's wish for a place for one call."""
 
     held: HeldRun
-    began_at: int
-    steps: int = 0
-    last_turn_at: int = 0
+    group: Group | None
 
 
 class Scheduler:
     def __init__(
-        self,
-        queue: ReadyQueue,
-        hold: Callable[[RunKey], HeldRun],
-        *,
-        max_steps: int,
-        processes: int,
-        poll_ms: int,
+        self, queue: ReadyQueue, hold: Callable[[RunKey, Lane], HeldRun], *, max_steps: int, poll_ms: int
     ) -> None:
         self._queue = queue
         self._hold = hold
         self._poll_ms = poll_ms
-        self._runs_max = max(32, RUNS_FOR_EACH_PROCESS * processes)
         self._slice_steps = max(1, min(SLICE_STEPS, max_steps // 8))
         self._admit_at = 0
-        self._active: dict[RunKey, _Slice] = {}
+        self.active: dict[RunKey, HeldRun] = {}  # the one whose last turn is oldest comes first
         self._sent_back: dict[RunKey, HeldRun] = {}  # in the queue again, and not parked
         self._suspended: dict[RunKey, HeldRun] = {}  # let go after a fault, perhaps with unrecorded results
+        # These dicts are ordered sets.
+        self._eager: dict[HeldRun, None] = {}  # those that want a turn
+        self._lines: dict[tuple[Lane, Group | None], dict[HeldRun, None]] = {}  # those that lack room
+        self._idle: dict[Lane, set[HeldRun]] = defaultdict(set)
+        self._idle_count = 0
+        self._calls: Counter[Lane] = Counter()  # in flight
+        self._called_at: dict[Lane, int] = {}  # when a call of the lane last began or ended
+        self.timer_at = math.inf  # no active run has an earlier timer
 
     @property
-    def is_idle(self) -> bool:
-        return not self._active
+    def is_crowded(self) -> bool:
+        """Whether runs wait in the queue because of how many are idle."""
+        return any(self._room_in(lane) < IDLE_IN_A_LANE_MAX // 2 for lane in self._queue.lanes)
 
     @property
-    def lacks_room(self) -> bool:
-        """Whether runs wait in the queue because most of this tick's places are taken."""
-        return len(self._queue) > 0 and len(self._active) > self._runs_max // 2
+    def lacking(self) -> set[Group | None]:
+        """The groups for which some run lacks room."""
+        return {group for _, group in self._lines}
 
-    def active(self) -> Iterator[HeldRun]:
-        return (each.held for each in self._active.values())
+    @property
+    def expects_more_results(self) -> bool:
+        """Whether the runs that want a turn all have results to record, and calls that may soon give more."""
+        return bool(self._eager) and all(held.ended_groups and held.calls for held in self._eager)
 
-    def admit(self, now: int, *, is_open: bool) -> None:
-        """Move runs from the ready queue to the active ones, while there is room.
+    def has_use_for_a_round(self, now: int, *, is_open: bool) -> bool:
+        return bool(self._eager or self.timer_at <= now or (is_open and self._open_lanes(now)))
 
-        Once the tick may start no more steps, it takes only the runs that it sent to the back of the queue,
-        as it must still park those.
+    # Taking runs, and letting them go.
+
+    def admit(self, now: int, turns_max: int, *, is_open: bool) -> None:
+        """Move runs from the ready queue to the active ones, a lane at a time, while there is room.
+
+        Once the tick may start no more steps, it takes only the runs that it must still park.
         """
         if not is_open:
-            self._active |= {key: _Slice(held, now) for key, held in self._sent_back.items()}
+            for held in self._sent_back.values():
+                self._activate(held, now)
+            for line in self._lines.values():
+                self._eager |= line
             self._sent_back.clear()
-        elif self._can_admit(now):
-            self._admit_at = now + self._poll_ms
-            while self._queue and len(self._active) < self._runs_max:
-                key = self._queue.take()
-                held = self._sent_back.pop(key, None) or self._suspended.pop(key, None) or self._hold(key)
-                self._active[key] = _Slice(held, now)
+            self._lines.clear()
+            return
+        # Even under a flood of results some runs are taken, so that a new workflow does not wait for its end.
+        left = max(turns_max - len(self._eager), 1)
+        lanes = deque(self._open_lanes(now))
+        self._admit_at = now + self._poll_ms if lanes else self._admit_at
+        while lanes and left:
+            key = self._queue.take(lane := lanes.popleft())
+            known = self._sent_back.pop(key, None) or self._suspended.pop(key, None)
+            self._activate(known or self._hold(key, lane), now)
+            left -= 1
+            if lane in self._queue.lanes and self._room_in(lane) > 0:
+                lanes.append(lane)
 
-    def allot(self, now: int, steps_left: int, free: int, *, is_open: bool) -> list[Allotment]:
-        """Choose the runs for the next round, and divide the steps and the free processes among them."""
-        slices = [
-            each
-            for each in self._active.values()
-            if each.held.lacks in ("steps", "processes") or each.held.needs_turn(now)
-        ]
-        # A run with a result goes first, so it gets its process back and its next lease shares that record.
-        if len(slices) > 1:
-            slices.sort(key=lambda each: not each.held.has_results)
-        is_crowded = len(slices) > 1 or len(self._queue) > 0
-        steps_each = min(max(1, steps_left // max(1, len(slices))), SLICE_STEPS)
-        processes_each = max(1, free // max(1, len(slices)))
-        allotments = []
-        for each in slices:
-            held, yields = each.held, is_open and is_crowded and self._is_used_up(each, now)
-            steps = 0 if yields else min(steps_each, steps_left)
-            processes = min(processes_each, free, steps)
-            can_start = processes if held.lacks == "processes" else steps
-            must_park = not (is_open or held.has_calls or held.outbox.in_background)
-            if yields and not (held.has_calls or held.has_results or held.outbox.delivered):
-                self._sent_back[held.key] = self._active.pop(held.key).held
-                self._queue.send_back(held.key)
-            elif can_start or must_park or held.needs_turn(now):
-                steps_left, free = steps_left - steps, free - processes
-                allotments.append(Allotment(held, steps, processes))
-                each.last_turn_at = now
-        return allotments
+    def release(self, held: HeldRun, due_at: int | None, barred_until: float | None = None) -> None:
+        self._deactivate(held)
+        self._queue.release(held.key, held.lane, due_at, barred_until)
 
-    def count_steps(self, key: RunKey, steps: int) -> None:
-        self._active[key].steps += steps
+    def suspend(self, held: HeldRun, due_at: int | None, until: int) -> None:
+        """Let a run go for a while, but keep its results."""
+        self._suspended[held.key] = held
+        self.release(held, due_at, until)
 
-    def has_use_for_a_round(self, now: int, free: int) -> bool:
-        """Whether some run could get further with no new result."""
-        return self._can_admit(now) or any(
-            held.lacks == "steps" or (free and held.lacks) or held.outbox.delivered or held.must_be_read
-            for held in self.active()
-        )
+    def _open_lanes(self, now: int) -> list[Lane]:
+        """Runs are taken in batches, as a round that loads any needs two more round trips to the store."""
+        least = 1 if now >= self._admit_at else IDLE_IN_A_LANE_MAX // 2
+        return [lane for lane in self._queue.lanes if self._room_in(lane) >= least]
 
-    def wake(self, keys: Iterable[RunKey]) -> None:
+    def _room_in(self, lane: Lane) -> int:
+        return min(IDLE_IN_A_LANE_MAX - len(self._idle.get(lane, ())), IDLE_MAX - self._idle_count)
+
+    def _activate(self, held: HeldRun, now: int) -> None:
+        self.active[held.key] = held
+        self._eager[held] = None
+        held.begin_slice(now)
+        self._set_idle(held, not held.calls)
+
+    def _deactivate(self, held: HeldRun) -> None:
+        del self.active[held.key]
+        self._eager.pop(held, None)
+        self._leave_line(held)
+        self._set_idle(held, False)
+
+    def _set_idle(self, held: HeldRun, is_idle: bool) -> None:
+        idle = self._idle[held.lane]
+        self._idle_count += is_idle - (held in idle)
+        (idle.add if is_idle else idle.discard)(held)
+
+    # What happens to them.
+
+    def want_turn(self, held: HeldRun) -> None:
+        if self.active.get(held.key) is held:
+            self._eager[held] = None
+
+    def count_call(self, held: HeldRun, change: int, now: int) -> None:
+        self._calls[held.lane] += change
+        self._called_at[held.lane] = now
+
+    def wake(self, keys: Iterable[RunKey], lane: Lane | None = None) -> None:
         """Queue these runs, and have any that are held read again, as someone else has written to them."""
         for key in keys:
-            self._queue.add(key)
+            self._queue.add(key, lane)
             self.mark_stale(key)
 
     def mark_stale(self, key: RunKey) -> None:
-        if held := (self._active[key].held if key in self._active else self._sent_back.get(key)):
+        if held := self.active.get(key) or self._sent_back.get(key):
             held.mark_stale()
+            self.want_turn(held)
+
+    def distrust(self, key: RunKey) -> None:
+        """A delivery to this run has failed, and may have left its journal ahead of the store."""
+        if held := self.active.get(key) or self._sent_back.get(key) or self._suspended.get(key):
+            held.forget()
+            self.want_turn(held)
 
     def mark_quiet_runs_stale(self, now: int) -> None:
-        """Have each run that has had no turn for `poll_ms` read again, so that it notices a cancel or a vote.
+        """Have the runs that have had no turn for longest read again, so that they notice a cancel or a vote.
 
-        A run that keeps writing needs no such read: it finds out when it loses an append.
+        A run that keeps writing needs no such read: it finds out when it loses an append. The more runs there
+        are, the longer each goes unread, so that reading them takes a bounded part of the tick.
         """
-        for each in self._active.values():
-            if each.last_turn_at <= now - self._poll_ms:
-                each.held.mark_stale()
+        quiet_ms = self._poll_ms * max(1, len(self.active) // REREADS_IN_A_POLL)
+        for held in list(islice(self.active.values(), 2 * REREADS_IN_A_POLL)):
+            if held.last_turn_at <= now - quiet_ms:
+                self.mark_stale(held.key)
 
-    def release(self, key: RunKey, due_at: int | None, barred_until: float | None = None) -> None:
-        del self._active[key]
-        self._queue.release(key, due_at, barred_until)
+    def after_turn(self, held: HeldRun, now: int, *, is_open: bool) -> None:
+        """Put a run that is still held where it waits for its next turn."""
+        self.timer_at = min(self.timer_at, held.timer_at)
+        self._set_idle(held, not held.calls)
+        lacks = held.lacks if is_open else None
+        if lacks != "room" or held.line != (held.lane, held.group):
+            self._leave_line(held)
+        if lacks not in ("steps", "room"):
+            return
+        is_used_up = self._is_used_up(held, now)
+        if is_used_up and held.lane in self._queue.lanes and not (held.calls or held.can_deliver):
+            self._deactivate(held)
+            self._sent_back[held.key] = held
+            self._queue.send_back(held.key, held.lane)
+        elif lacks == "steps":
+            self._eager[held] = None
+        elif held.line is None:
+            held.line = held.lane, held.group
+            self._lines.setdefault(held.line, {})[held] = None
+            if is_used_up:
+                held.begin_slice(now)
 
-    def suspend(self, key: RunKey, due_at: int | None, until: int) -> None:
-        """Let a run go for a while, but keep its results."""
-        self._suspended[key] = self._active[key].held
-        self.release(key, due_at, until)
+    def _leave_line(self, held: HeldRun) -> None:
+        if held.line in self._lines:
+            self._lines[held.line].pop(held, None)
+            if not self._lines[held.line]:
+                del self._lines[held.line]
+        held.line = None
 
-    def _can_admit(self, now: int) -> bool:
-        """Whether to take runs from the queue now.
+    def _is_used_up(self, held: HeldRun, now: int) -> bool:
+        steps = held.slice_steps
+        return steps >= self._slice_steps or (steps > 0 and now - held.slice_began_at >= SLICE_MS)
 
-        They are taken in batches, as a round that loads any run needs two more round trips to the store.
+    # A round.
+
+    def allot(self, now: int, steps_left: int, room: Room, turns_max: int) -> list[Allotment]:
+        """Choose the runs for the next round, and divide the steps and the room among them."""
+        if self.timer_at <= now:
+            self._eager |= dict.fromkeys(held for held in self.active.values() if held.timer_at <= now)
+            timers = (held.timer_at for held in self.active.values() if held.timer_at > now)
+            self.timer_at = min(timers, default=math.inf)
+        rooms = {held: RunRoom(room, held.key) for held in islice(self._eager, turns_max)}
+        if self._lines and steps_left:
+            self._reserve(rooms, room, now, turns_max)
+        room.turns = max(1, len(rooms))
+        steps_each = min(max(1, steps_left // room.turns), SLICE_STEPS)
+        allotments = []
+        # A run with a result goes first, so that its next lease shares that record.
+        for held in sorted(rooms, key=lambda held: not held.ended_groups):
+            steps = min(steps_each, steps_left)
+            if (
+                self._is_used_up(held, now)
+                and held.lane in self._queue.lanes
+                and not self._room_in(held.lane)
+            ):
+                steps = steps if held.calls else 0
+            steps_left -= steps
+            self._eager.pop(held, None)
+            self.active[held.key], held.last_turn_at = self.active.pop(held.key), now
+            allotments.append(Allotment(held, steps, rooms[held]))
+        return allotments
+
+    def _reserve(self, rooms: dict[HeldRun, RunRoom], room: Room, now: int, turns_max: int) -> None:
+        """Give out scarce room a place at a time, each to the lane that has the fewest calls.
+
+        Within a lane, a run whose call has ended keeps that place until its slice is used up.
         """
-        room = self._runs_max - len(self._active)
-        return len(self._queue) > 0 and room >= (1 if now >= self._admit_at else self._runs_max // 2)
+        claims: dict[Lane, deque[_Claim]] = defaultdict(deque)
+        for held in rooms:
+            if not self._is_used_up(held, now):
+                claims[held.lane] += (_Claim(held, group) for group in held.ended_groups)
+        keeping = {lane for lane, own in claims.items() if own}
+        for (lane, group), line in self._lines.items():
+            if room.has(group):
+                claims[lane] += (_Claim(held, group) for held in islice(line, turns_max))
 
-    def _is_used_up(self, each: _Slice, now: int) -> bool:
-        return each.steps >= self._slice_steps or (each.steps > 0 and now - each.began_at >= SLICE_MS)
+        def rank(lane: Lane) -> tuple[int, bool, bool, int, Lane]:
+            called_at = self._called_at.get(lane, 0)
+            return self._calls[lane], now - called_at < LANE_PATIENCE_MS, lane not in keeping, called_at, lane
+
+        lanes = [rank(lane) for lane, own in claims.items() if own]
+        heapify(lanes)
+        while lanes and len(rooms) < 2 * turns_max:
+            first = heappop(lanes)
+            own = claims[first[-1]]
+            held, group = own.popleft()
+            if is_given := room.has(group):
+                rooms.setdefault(held, RunRoom(room, held.key)).reserve(group)
+                self._leave_line(held)
+            if own:
+                heappush(lanes, (first[0] + is_given, *first[1:]))

@@ -13,12 +13,12 @@ from typing import Any
 
 _CANCEL_WAIT_S = 1
 # Closing a connection or an async generator takes the loop a few turns, which it is given before cancelling.
-_TURNS_TO_SETTLE = 5
+TURNS_TO_SETTLE = 5
 # The timers of these packages only close idle connections, so nothing waits for one that is cancelled.
 _HARMLESS_TIMERS = ("aiohttp.", "asyncpg.")
 
 
-class _Loop(asyncio.SelectorEventLoop):
+class Loop(asyncio.SelectorEventLoop):
     _scheduled: list[Any]  # asyncio's own list of timers
 
     def lend(self, threads: ThreadPoolExecutor) -> None:
@@ -26,18 +26,20 @@ class _Loop(asyncio.SelectorEventLoop):
         self.set_default_executor(threads)
         self._executor_shutdown_called = self._asyncgens_shutdown_called = False
 
-    def cancel_timers(self) -> bool:
-        """Cancel the loop's timers. True if something, like a rate limiter, may be left waiting for one."""
-        timers = [timer for timer in self._scheduled if not timer.cancelled()]
-        modules = [getattr(timer._callback, "__module__", None) or "" for timer in timers]
-        for timer in timers:
-            timer.cancel()
+    def has_timers(self, but: asyncio.TimerHandle | None = None) -> bool:
+        """Whether something, like a rate limiter, may be waiting for a timer."""
+        timers = (timer for timer in self._scheduled if not timer.cancelled() and timer is not but)
+        modules = (getattr(timer._callback, "__module__", None) or "" for timer in timers)
         return not all(module.startswith(_HARMLESS_TIMERS) for module in modules)
+
+    def cancel_timers(self) -> None:
+        for timer in self._scheduled:
+            timer.cancel()
 
 
 # By process and thread. A forked child keeps its parent's entry untouched: closing that loop would
 # unregister the parent's sockets, as the two share the kernel's list of them.
-_loops: dict[tuple[int, int], _Loop] = {}
+_loops: dict[tuple[int, int], Loop] = {}
 
 
 def awaited(answer: Awaitable[Any], on_tasks_left: Callable[[], object]) -> Any:
@@ -45,7 +47,7 @@ def awaited(answer: Awaitable[Any], on_tasks_left: Callable[[], object]) -> Any:
         return await answer
 
     key = os.getpid(), threading.get_ident()
-    loop = _loops.get(key) or _loops.setdefault(key, _Loop())
+    loop = _loops.get(key) or _loops.setdefault(key, Loop())
     with ThreadPoolExecutor(thread_name_prefix="asyncio") as threads:
         loop.lend(threads)
         try:
@@ -56,20 +58,21 @@ def awaited(answer: Awaitable[Any], on_tasks_left: Callable[[], object]) -> Any:
                 _loops.pop(key).close()
 
 
-def _clear(loop: _Loop, on_tasks_left: Callable[[], object]) -> None:
+def _clear(loop: Loop, on_tasks_left: Callable[[], object]) -> None:
     """End what the call left on the loop."""
-    for _ in range(_TURNS_TO_SETTLE):
+    for _ in range(TURNS_TO_SETTLE):
         _turn(loop)
     if tasks := asyncio.all_tasks(loop):
         on_tasks_left()
         for task in tasks:
             task.cancel()
         loop.run_until_complete(asyncio.wait(tasks, timeout=_CANCEL_WAIT_S))
-    if loop.cancel_timers():
+    if loop.has_timers():
         on_tasks_left()
+    loop.cancel_timers()
 
 
-def _turn(loop: _Loop) -> None:
+def _turn(loop: Loop) -> None:
     loop.stop()  # before it runs, so that it makes one pass
     loop.run_forever()
 

@@ -15,7 +15,7 @@ class Failure(NamedTuple):
     outcome: Outcome  # a state of the attempt table
     kind: str
     message: str
-    after_s: float = 0
+    after_s: float | None = None
 
 
 def judged(fault: BaseException) -> Failure:
@@ -27,7 +27,7 @@ def judged(fault: BaseException) -> Failure:
     members, message = _members(fault), described(fault)
     waits = [each for each in members if isinstance(each, RetryAfter)]
     refusals = [each for each in members if isinstance(each, Permanent)]
-    after_s = max((each.seconds for each in waits), default=0)
+    after_s = max((each.seconds for each in waits if each.seconds is not None), default=None)
     if len(waits) + len(refusals) < len(members) or any(each.may_have_acted for each in waits):
         return Failure("raised", "exception", message, after_s)
     if not refusals:

@@ -61,14 +61,19 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
 ]
 
 
+def read_settings() -> list[Any]:
+    return [read() for read, _ in _SETTINGS]
+
+
 def isolated(function: Callable[..., bytes], *args: Any) -> bytes:
     """Call the function with its own context variables, and restore the process's settings afterwards."""
-    before = [read() for read, _ in _SETTINGS]
+    before = read_settings()
     try:
         with decimal.localcontext():
             return copy_context().run(function, *args)
     finally:
-        for (read, write), value in zip(_SETTINGS, before, strict=True):
-            if read() != value:
-                with suppress(OSError, TypeError, ValueError):  # such as a folder that is gone
-                    write(value)
+        if (after := read_settings()) != before:
+            for (_, write), old, new in zip(_SETTINGS, before, after, strict=True):
+                if old != new:
+                    with suppress(OSError, TypeError, ValueError):  # such as a folder that is gone
+                        write(old)
