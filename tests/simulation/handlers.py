@@ -109,6 +109,9 @@ class Executor:
     def cancel(self, ticket, *, ends_it):
         assert not ends_it  # none of these handlers is pure
 
+    def send(self):
+        pass
+
     def make_room(self, group):
         pass
 

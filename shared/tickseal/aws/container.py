@@ -17,6 +17,8 @@ from tickseal.operations.engine import Engine
 from tickseal.settings import SETTINGS_FILE, load_settings
 from tickseal.settings.handlers import load_registry
 
+CALLS_MAX = 900  # a call may take a thread, and Lambda allows 1,024 with the tick's own
+
 Handler = Callable[[dict[str, Any], LambdaContext], Json]
 
 
@@ -37,6 +39,7 @@ def open_engine(*, with_handlers: bool, gateway: RemoteGateway | None = None) ->
     if not path.is_file():
         raise InvalidInput(f"{path} is not deployed. Run: sam build && sam deploy")
     settings = load_settings(path)
+    settings.calls = min(settings.calls, CALLS_MAX)
     registry = load_registry(settings.handlers) if with_handlers else None
     queue_url = os.environ.get("TICKSEAL_WAKE_QUEUE")
     waker = sending_to(queue_url) if queue_url else None

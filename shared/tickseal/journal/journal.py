@@ -13,6 +13,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from msgspec import Struct
+
 from tickseal.base.advice import advice
 from tickseal.base.cache import Cache
 from tickseal.base.clock import Clock
@@ -61,7 +63,7 @@ class Parking(NamedTuple):
     keeps_place: bool  # a run that is already due keeps its earlier `due_at`, and so its place in the queue
 
 
-class Appended(NamedTuple, Generic[T]):
+class Appended(Struct, Generic[T]):
     """What came of `Journal.update`."""
 
     outcome: T  # what the change returned

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Raw, Struct
 
@@ -42,7 +42,7 @@ class Body(Struct, omit_defaults=True):
         return self.signer.partition("/")[0]
 
 
-class Link(NamedTuple):
+class Link(Struct):
     """A record together with its hash, and its decoded body and events."""
 
     record: Record

@@ -1,6 +1,9 @@
 """Calling a step's handler: the lease that comes before each call, and what each outcome leads to."""
 
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from tickseal.base.durations import format_duration
 from tickseal.base.values import digest, value_hash
@@ -30,14 +33,14 @@ _SILENT_OUTCOMES = ("raised", "timed_out", "crashed", "expired", "displaced")
 Group: TypeAlias = tuple[str, ...]
 
 
-class Need(NamedTuple):
+class Need(Struct):
     """What a call takes up while it is in flight."""
 
     group: Group | None  # None if it needs a process to itself
     throttles: tuple[str, ...] = ()
 
 
-class Job(NamedTuple):
+class Job(Struct):
     """A call of a handler, to be made once the record with its lease is durable."""
 
     step: StepPath
@@ -52,7 +55,7 @@ class Job(NamedTuple):
     need: Need
 
 
-class Result(NamedTuple):
+class Result(Struct):
     """What came of a job."""
 
     step: StepPath
@@ -63,9 +66,10 @@ class Result(NamedTuple):
     error: Error | None = None
     after_ms: int | None = None  # how long the handler asked to wait
     cost: Number = 0
+    data_hash: str | None = None  # of the output, if the handler's process has worked it out
 
 
-class Caller(NamedTuple):
+class Caller(Struct):
     """Who makes a call, and how."""
 
     worker: str
@@ -80,24 +84,26 @@ class Caller(NamedTuple):
 def lease(turn: Turn, step: Step, node: Node, input_data: bytes, input_hash: str, caller: Caller) -> Job:
     """Emit the lease for the step's next attempt, and return the job that will call its handler."""
     attempts, number = step.attempts, step.attempts.lease + 1
-    worker, code, is_idempotent, need = caller
     deadline = _deadline(turn, step, node)
     kill_at = min(turn.now + (node.timeout_ms or 0), deadline)
+    until, is_shared = kill_at + GRACE_MS, caller.need.group is not None
     turn.emit(
         StepLeased(
-            step.path,
-            number,
-            kill_at + GRACE_MS,
-            input_hash,
-            worker,
-            code,
-            is_idempotent,
-            need.group is not None,
+            step.path, number, until, input_hash, caller.worker, caller.code, caller.is_idempotent, is_shared
         )
     )
     key, memo_data = idempotency_key(turn.state.run, step, input_hash), turn.values.data(attempts.memo)
     return Job(
-        step.path, number, node, attempts.count + 1, key, input_data, memo_data, kill_at, deadline, need
+        step.path,
+        number,
+        node,
+        attempts.count + 1,
+        key,
+        input_data,
+        memo_data,
+        kill_at,
+        deadline,
+        caller.need,
     )
 
 
@@ -138,8 +144,8 @@ def record_result(turn: Turn, result: Result) -> None:
 
     A result whose lease is over changes no step, and is logged as a `LateResult`.
     """
-    path, number, outcome, port, data, why, _, cost = result
-    output = turn.values.put_encoded(data) if outcome == "succeeded" else None
+    path, number, outcome, port, data, why, _, cost, data_hash = astuple(result)
+    output = turn.values.put_encoded(data, data_hash) if outcome == "succeeded" else None
     memo = turn.values.put_encoded(data) if outcome == "polled" else None
     step = turn.state.steps.get(path)
     if step is None or not holds_lease(step, number):

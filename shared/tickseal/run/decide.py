@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from tickseal.base.advice import command_of
 from tickseal.base.durations import format_duration
 from tickseal.base.values import checked, value_hash
@@ -51,7 +54,7 @@ class Room(Protocol):
         """Take a place for one call, and use its permits. False if there is no place."""
 
 
-class Allowance(NamedTuple):
+class Allowance(Struct):
     """The part of its tick that a run may use in one turn."""
 
     worker: str
@@ -210,7 +213,7 @@ class _Starter:
         """Start a step that calls its handler, or make it wait for a permit. False if there is no room."""
         need, room = self._deployment.need_of(self._turn.state.run.tenant, node), self._allowance.room
         if step.attempts.goes_alone:
-            need = need._replace(group=None)
+            need = replace(need, group=None)
         for name in need.throttles:
             if not room.has_permit(name, node.timeout_ms or 0):
                 attempts.wait_for_permit(self._turn, step, node, name)

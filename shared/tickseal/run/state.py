@@ -37,6 +37,8 @@ _Changes: TypeAlias = list[tuple["Table[Any, Any]", Any, Any]]  # a table, a key
 class Table(dict[K, V]):
     """A map that notes each change, so that it can be rolled back. No value is None."""
 
+    __slots__ = ("_changes",)
+
     def __init__(self, changes: _Changes) -> None:
         self._changes = changes
 

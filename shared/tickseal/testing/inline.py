@@ -47,6 +47,9 @@ class InlineExecutor:
             heapq.heappush(self._flying, (now, next(self._order), token, BEGUN))
         heapq.heappush(self._flying, (now + int(takes_ms), next(self._order), token, reply))
 
+    def send(self) -> None:
+        pass
+
     def collect(self, wait_ms: int) -> list[tuple[Any, bytes]]:
         if wait_ms and self._flying:
             # Nothing outside can write meanwhile, so only a throttle gives the tick a reason to look up.

@@ -50,7 +50,7 @@ class Outbox:
         self.in_background: list[Envelope] = []  # on their way to a slow receiver
 
     def has_work(self, state: RunState) -> bool:
-        return any(envelope.to not in self._unreachable for envelope in state.outbox.values())
+        return bool(state.outbox) and any(each.to not in self._unreachable for each in state.outbox.values())
 
     def quick_parcels(self, key: RunKey, state: RunState) -> list[Parcel]:
         """The next messages for the receivers in the store, for the caller to deliver and `settle`."""

@@ -1,6 +1,5 @@
 """One call of a handler, in the process that runs it: from the bytes of a request to those of its reply."""
 
-import inspect
 import json
 import logging
 from collections.abc import Awaitable, Callable
@@ -66,8 +65,8 @@ class Attempt:
         assert handler is not None, "the lease checked the pin"
         self.handler = handler
         self.context = _context(self._request, watch)
-        self._secrets = self._request.all_secrets()
-        self.masker = Masker(self._request.masked_texts()) if self._secrets else None
+        self._secrets = self._request.access.all_secrets()
+        self.masker = Masker(self._request.access.masked_texts()) if self._secrets else None
         self.fault: BaseException | None = None  # what ended it, if anything did
 
     def begin(self) -> bytes | Awaitable[Any]:
@@ -84,7 +83,7 @@ class Attempt:
             answer = self.handler.function(args, self.context)
         except BaseException as fault:
             return self.raised(fault)
-        return answer if inspect.isawaitable(answer) else self.returned(answer)
+        return answer if isinstance(answer, Awaitable) else self.returned(answer)
 
     def returned(self, answer: Any) -> bytes:
         try:
@@ -109,8 +108,8 @@ class Attempt:
             reply = Reply("polled", after_ms=_wait_ms(answer.after), cost=cost)
             data = memos.stored(answer.memo, finder, f"The memo of {self.handler.uses}")
         else:
-            port, data = outputs.port_and_data(self.handler, answer, finder)
-            reply = Reply("succeeded", port, cost=cost)
+            port, data, data_hash = outputs.stored(self.handler, answer, finder)
+            reply = Reply("succeeded", port, cost=cost, output_hash=data_hash)
         return reply.encoded(data)
 
     def _refused(self, kind: str, fault: BaseException) -> bytes:
@@ -139,13 +138,13 @@ def _context(request: Request, watch: Watch | None) -> Context:
         tenant=request.tenant,
         actor=request.actor,
         config=None,
-        secrets=dict(request.secrets),
+        secrets=dict(request.access.secrets),
         deadline=datetime.fromtimestamp(request.kill_at / 1000, UTC),
         memo=None,
         log=logging.LoggerAdapter(_log, {"run_id": request.run_id, "step_id": request.step}),
         timeout_s=request.timeout_ms / 1000,
-        connection=request.connection,
-        private_hosts=request.private_hosts,
+        connection=request.access.connection,
+        private_hosts=request.access.private_hosts,
         _watch=watch,
     )
 

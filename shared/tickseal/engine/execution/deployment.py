@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from tickseal.base.advice import advice
 from tickseal.base.clock import has_come
@@ -40,6 +41,10 @@ def pin_fault(uses: str, pinned: str, offered: str | None) -> str | None:
     return None
 
 
+def _throttles_of(settings: Settings, uses: str, connection: str | None) -> tuple[str, ...]:
+    return tuple(name for name, throttle in settings.throttles.items() if throttle.covers(uses, connection))
+
+
 @dataclass(frozen=True)
 class Offer:
     """What a deployment has, or is about to have, for its steps."""
@@ -68,6 +73,7 @@ class Deployment:
         self._registry = registry
         self._settings = settings
         self._secrets = secrets
+        self._throttles_of = cache(partial(_throttles_of, settings))
 
     def begin_tick(self) -> None:
         """Forget which workflows were disabled, so that this tick reads that anew."""
@@ -107,11 +113,11 @@ class Deployment:
         handler, settings = self._registry.get(node.uses), self._settings
         assert handler is not None, "`obstacle` has checked the pin"
         connection = node.config["connection"] if handler.connection else None
-        throttles = tuple(
-            name for name, each in settings.throttles.items() if each.covers(node.uses, connection)
-        )
+        throttles = self._throttles_of(node.uses, connection)
         if not (handler.shared and self.is_idempotent(node)):
             return Need(None, throttles)
+        if not (node.secrets or connection):
+            return Need((tenant,), throttles)
         references = set(node.secrets.values())
         if connection and (credential := settings.connections[connection].secret):
             references.add(credential)

@@ -1,7 +1,9 @@
 """What a tick needs from whatever calls the handlers."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+from msgspec import Struct
 
 from tickseal.run.attempts import Group
 
@@ -11,14 +13,15 @@ CANCELLED_MS = 500  # how long a call that is to be ended has to return by itsel
 BEGUN = b""  # in place of a reply: the handler has been called, and its reply is still to come
 
 
-class Terms(NamedTuple):
+class Terms(Struct):
     timeout_ms: int
     group: Group | None = None
+    secrets: list[str] = []  # to mask in what its process writes
     # If it has a permit: how long that lasts. It does not begin later, and `collect` says when it has begun.
     permit_ms: int | None = None
 
 
-class Vacancy(NamedTuple):
+class Vacancy(Struct):
     """How many more calls an executor can take now."""
 
     calls: int  # of all kinds together
@@ -33,7 +36,10 @@ class Executor(Protocol):
 
     def vacancy(self) -> Vacancy: ...
 
-    def submit(self, token: Hashable, request: bytes, terms: Terms) -> None: ...
+    def submit(self, token: Hashable, request: bytes, terms: Terms) -> None:
+        """The call may be kept back until `send` or `collect`, so that many travel together."""
+
+    def send(self) -> None: ...
 
     def collect(self, wait_ms: int) -> list[tuple[Any, bytes]]:
         """The tokens and replies of finished calls, waiting up to that long for the first."""

@@ -3,7 +3,9 @@
 import socket
 import struct
 import time
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 # From the worker.
 BOOT = 0  # for a spawned process: how to find the handlers
@@ -24,7 +26,7 @@ _READ_BYTES = 2**16
 Frame = tuple[int, int, bytes]  # the kind, the call's number and the rest
 
 
-class Order(NamedTuple):
+class Order(Struct):
     """The terms of one call. Times are those of `time.monotonic`, which is the same in every process."""
 
     begin_by_s: float
@@ -36,11 +38,11 @@ class Order(NamedTuple):
         return max(self.kill_at_s - time.monotonic(), 0)
 
     def encoded(self) -> bytes:
-        return _ORDER.pack(*self)
+        return _ORDER.pack(*astuple(self))
 
 
 def order_and_request(data: bytes) -> tuple[Order, bytes]:
-    return Order._make(_ORDER.unpack_from(data)), data[_ORDER.size :]
+    return Order(*_ORDER.unpack_from(data)), data[_ORDER.size :]
 
 
 class Channel:

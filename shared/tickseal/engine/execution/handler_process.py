@@ -49,6 +49,7 @@ class HandlerProcess:
         self.unfit: str | None = None
         self.moved_at_s = 0.0  # when it was last seen to take in what it is sent
         self.replying_at_s = 0.0  # when it was last seen in the middle of a long reply
+        self._tickets_to_give = 0
         self._unbegun: deque[Call] = deque()  # as far as is known
         with ExitStack() as on_failure:
             self.relay = Relay()
@@ -68,14 +69,19 @@ class HandlerProcess:
     def takes_calls(self) -> bool:
         return not (self.skips or self.is_retired)
 
-    def send(self, call: Call) -> None:
+    def add(self, call: Call) -> None:
+        """The call is sent by the next `flush`."""
         call.process, call.sent_at_s = self, time.monotonic()
         self.calls[call.number] = call
         self._unbegun.append(call)
-        self._giver.write(b".")
+        self._tickets_to_give += 1
         self.channel.add(frames.CALL, call.number, call.order.encoded() + call.request)
         if call.is_cancelled:
             self.channel.add(frames.CANCEL, call.number, call.order.encoded())
+
+    def flush(self) -> None:
+        self._give_tickets()
+        self.channel.flush()
 
     def answered(self, number: int) -> Call | None:
         call = self.calls.pop(number, None)
@@ -85,6 +91,7 @@ class HandlerProcess:
 
     def unbegun(self) -> deque[Call]:
         """The calls whose tickets are still in the pipe, in order."""
+        self._give_tickets()
         if self._unbegun:
             self._note_begun(
                 int.from_bytes(fcntl.ioctl(self._taker, termios.FIONREAD, bytes(4)), sys.byteorder)
@@ -93,6 +100,7 @@ class HandlerProcess:
 
     def take_back(self) -> list[Call]:
         """The calls that have not begun, and now never will in this process."""
+        self._give_tickets()
         self._note_begun(len(self._taker.read(len(self._unbegun)) or b""))
         calls = [self.calls.pop(call.number) for call in self._unbegun]
         self._unbegun.clear()
@@ -103,6 +111,11 @@ class HandlerProcess:
 
     def close(self) -> None:
         self._ends.close()
+
+    def _give_tickets(self) -> None:
+        if self._tickets_to_give:
+            self._giver.write(bytes(self._tickets_to_give))
+            self._tickets_to_give = 0
 
     def _note_begun(self, tickets_left: int) -> None:
         while len(self._unbegun) > tickets_left:

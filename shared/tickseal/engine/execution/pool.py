@@ -23,7 +23,6 @@ from tickseal.engine.execution.protocol import (
     displaced,
     failure,
     not_begun,
-    secrets_in,
 )
 from tickseal.engine.execution.serving.ends import STOP_S
 from tickseal.engine.execution.starters import Forker, Spawner, Starter, must_spawn
@@ -93,7 +92,7 @@ class ProcessPool:
             self._handlers, self._starter = len(self._registry), None
             for process in list(self._processes.values()):
                 self._retire(process)
-        now_s, timeout_s, secrets = time.monotonic(), terms.timeout_ms / 1000, secrets_in(request)
+        now_s, timeout_s, secrets = time.monotonic(), terms.timeout_ms / 1000, terms.secrets
         within_s = min(max(BEGIN_WITHIN_S, timeout_s / 10), timeout_s)
         if terms.permit_ms is not None:
             within_s = min(within_s, terms.permit_ms / 1000)
@@ -103,15 +102,22 @@ class ProcessPool:
         if self._unplaced or not self._place(call, may_wait=True):
             self._unplaced.append(call)
 
+    def send(self) -> None:
+        if self._unplaced:
+            self._place_waiting()
+        for process in self._processes.values():
+            if process.channel.has_unsent:
+                self._flush(process)
+
     def collect(self, wait_ms: int) -> list[tuple[Any, bytes]]:
         until_s = time.monotonic() + wait_ms / 1000
         while True:
-            self._place_waiting()
+            self.send()
             self._exchange(0 if self._replies else min(until_s, self._check_at_s) - time.monotonic())
             if (now_s := time.monotonic()) >= self._check_at_s:
                 self._check(now_s)
             if self._replies or now_s >= until_s:
-                self._place_waiting()
+                self.send()
                 replies, self._replies = self._replies, []
                 return replies
 
@@ -121,9 +127,7 @@ class ProcessPool:
             return
         call.is_cancelled = True
         if ends_it:
-            call.order = call.order._replace(
-                kill_at_s=min(call.order.kill_at_s, time.monotonic() + CANCELLED_MS / 1000)
-            )
+            call.order.kill_at_s = min(call.order.kill_at_s, time.monotonic() + CANCELLED_MS / 1000)
             self._check_at_s = min(self._check_at_s, call.order.kill_at_s)
         if call.process:
             call.process.channel.add(frames.CANCEL, call.number, call.order.encoded())
@@ -183,12 +187,13 @@ class ProcessPool:
             return True
         if process is None:
             return False
-        process.send(call)
+        process.add(call)
         if call.secrets:
             process.relay.hide(call.secrets)
             self._relaying[process.relay.reader.fileno()] = process
             self._poll.register(process.relay.reader, select.POLLIN)
-        self._flush(process)
+        if not process.group:
+            self._flush(process)
         return True
 
     def _with_room(self, group: Group | None) -> HandlerProcess | None:
@@ -217,7 +222,7 @@ class ProcessPool:
         return process
 
     def _flush(self, process: HandlerProcess) -> None:
-        process.channel.flush()
+        process.flush()
         if process.channel.has_unsent:
             self._poll.modify(process.channel.stream, select.POLLIN | select.POLLOUT)
 

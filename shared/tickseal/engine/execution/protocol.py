@@ -4,8 +4,6 @@ A request is three lines of JSON: a `Request`, the memo and the input. A reply i
 then the output or the memo. Users' values are passed on as bytes, so the worker need not parse them.
 """
 
-from typing import NamedTuple
-
 from msgspec import Raw, Struct
 
 from tickseal.base.durations import format_duration
@@ -18,25 +16,9 @@ from tickseal.run.state import Run
 from tickseal.run.tables import Outcome
 
 
-class Access(NamedTuple):
+class Access(Struct):
     """What the deployment hands to one attempt."""
 
-    secrets: dict[str, str]
-    connection: Connection | None
-    private_hosts: list[str]
-
-
-class Request(Struct):
-    uses: str
-    idempotency_key: str
-    attempt: int
-    run_id: str
-    step: str
-    tenant: str
-    actor: str
-    config: Raw
-    kill_at: int
-    timeout_ms: int
     secrets: dict[str, str]
     connection: Connection | None
     private_hosts: list[str]
@@ -55,12 +37,27 @@ class Request(Struct):
         return texts
 
 
+class Request(Struct):
+    uses: str
+    idempotency_key: str
+    attempt: int
+    run_id: str
+    step: str
+    tenant: str
+    actor: str
+    config: Raw
+    kill_at: int
+    timeout_ms: int
+    access: Access
+
+
 class Reply(Struct, omit_defaults=True):
     outcome: Outcome
     port: str = ""
     error: Error | None = None
     after_ms: int | None = None
     cost: Number = 0
+    output_hash: str | None = None
 
     def encoded(self, data: bytes = b"") -> bytes:
         return b"%b\n%b" % (encode(self), data)
@@ -98,9 +95,7 @@ def request_for(run: Run, job: Job, access: Access) -> bytes:
         config=Raw(job.node.config_data),
         kill_at=job.kill_at,
         timeout_ms=job.node.timeout_ms or 0,
-        secrets=access.secrets,
-        connection=access.connection,
-        private_hosts=access.private_hosts,
+        access=access,
     )
     return b"\n".join((encode(request), job.memo_data, job.input_data))
 
@@ -109,10 +104,6 @@ def parts_of(request: bytes) -> tuple[Request, bytes, bytes]:
     """A request's first line, its encoded memo and its encoded input."""
     header, memo_data, input_data = request.split(b"\n", 2)
     return decode(header, Request), memo_data, input_data
-
-
-def secrets_in(request: bytes) -> list[str]:
-    return decode(request[: request.index(b"\n")], Request).masked_texts()
 
 
 def result_of(job: Job, data: bytes) -> Result:
@@ -124,4 +115,14 @@ def result_of(job: Job, data: bytes) -> Result:
         why = error(
             "timeout", f"The attempt was killed at its timeout of {timeout}, or at the step's deadline."
         )
-    return Result(job.step, job.lease, reply.outcome, reply.port, value_data, why, reply.after_ms, reply.cost)
+    return Result(
+        job.step,
+        job.lease,
+        reply.outcome,
+        reply.port,
+        value_data,
+        why,
+        reply.after_ms,
+        reply.cost,
+        reply.output_hash,
+    )

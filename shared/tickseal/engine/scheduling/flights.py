@@ -1,5 +1,7 @@
 """A tick's calls in flight: starting them, taking their results, and telling their throttles."""
 
+from msgspec.structs import replace
+
 from tickseal.engine.execution.executor import BEGUN, Terms
 from tickseal.engine.execution.protocol import request_for, result_of
 from tickseal.engine.scheduling.held_run import Flight, HeldRun
@@ -31,9 +33,11 @@ class Flights:
             why = error("timeout", "The attempt's time ran out before its handler was called.")
             self._end(flight, Result(job.step, job.lease, "deferred", error=why, after_ms=0), now)
             return
-        request = request_for(run, job, self._deployment.access_for(run.tenant, job.node))
-        permit_ms = min((self._throttles[name].lapses_at - now for name in job.need.throttles), default=None)
-        self._executor.submit(flight, request, Terms(job.kill_at - now, job.need.group, permit_ms))
+        access = self._deployment.access_for(run.tenant, job.node)
+        terms = Terms(job.kill_at - now, job.need.group, access.masked_texts())
+        if job.need.throttles:
+            terms.permit_ms = min(self._throttles[name].lapses_at for name in job.need.throttles) - now
+        self._executor.submit(flight, request_for(run, job, access), terms)
         held.call_started(flight)
 
     def collect(self, wait_ms: int) -> bool:
@@ -56,7 +60,7 @@ class Flights:
         held, job = flight.held, flight.job
         if flight.is_ended_early and result.outcome in ("timed_out", "displaced"):
             why = error("cancelled", "The call was ended, as its run or its list is stopping.")
-            result = result._replace(outcome="cancelled", error=why)
+            result = replace(result, outcome="cancelled", error=why)
         del self._flying[flight]
         held.call_ended(job, result)
         self._scheduler.count_call(held, -1, now)

@@ -4,6 +4,8 @@ import math
 from enum import Enum
 from functools import partial
 
+from msgspec.structs import replace
+
 from tickseal.engine.delivery.outbox import Outbox
 from tickseal.engine.scheduling.options import Runtime
 from tickseal.engine.scheduling.ready_queue import Lane
@@ -35,7 +37,7 @@ class Flight:
 
     def __init__(self, held: "HeldRun", job: Job, now: int) -> None:
         self.held = held
-        self.job = job._replace(input_data=b"", memo_data=b"")  # which the executor has by now
+        self.job = replace(job, input_data=b"", memo_data=b"")  # which the executor has by now
         self.began_at = now
         self.has_begun = False  # its throttles have been told that it has
         self.is_cancelled = False

@@ -38,9 +38,15 @@ class ReadyQueue:
         return self._waiting.keys()
 
     def add(self, key: RunKey, lane: Lane | None = None) -> None:
-        if key not in self._present and key not in self._barred:
-            self._present.add(key)
+        if self.claim(key):
             self.send_back(key, lane or self._lanes.get(key) or (key.tenant, ""))
+
+    def claim(self, key: RunKey) -> bool:
+        """Note that this tick has the run, until `release`. False if it has already, or the run is barred."""
+        if key in self._present or key in self._barred:
+            return False
+        self._present.add(key)
+        return True
 
     def take(self, lane: Lane) -> RunKey:
         """The lane's first run. The lane then has its next turn after all the others."""

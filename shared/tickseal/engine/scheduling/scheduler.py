@@ -7,8 +7,10 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heappush
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from tickseal.engine.scheduling.held_run import HeldRun
 from tickseal.engine.scheduling.ready_queue import Lane, ReadyQueue
@@ -26,7 +28,7 @@ LANE_PATIENCE_MS = 1_000  # after this long with no call, a lane goes before oth
 REREADS_IN_A_POLL = 32
 
 
-class Allotment(NamedTuple):
+class Allotment(Struct):
     """What one run may start in one round."""
 
     held: HeldRun
@@ -55,6 +57,7 @@ class Scheduler:
         self._suspended: dict[RunKey, HeldRun] = {}  # let go after a fault, perhaps with unrecorded results
         # These dicts are ordered sets.
         self._eager: dict[HeldRun, None] = {}  # those that want a turn
+        self._follow_ups: dict[HeldRun, None] = {}  # those of them that a delivery has just woken
         self._lines: dict[tuple[Lane, Group | None], dict[HeldRun, None]] = {}  # those that lack room
         self._idle: dict[Lane, set[HeldRun]] = defaultdict(set)
         self._idle_count = 0
@@ -100,9 +103,7 @@ class Scheduler:
         lanes = deque(self._open_lanes(now))
         self._admit_at = now + self._poll_ms if lanes else self._admit_at
         while lanes and left:
-            key = self._queue.take(lane := lanes.popleft())
-            known = self._sent_back.pop(key, None) or self._suspended.pop(key, None)
-            self._activate(known or self._hold(key, lane), now)
+            self._take(self._queue.take(lane := lanes.popleft()), lane, now)
             left -= 1
             if lane in self._queue.lanes and self._room_in(lane) > 0:
                 lanes.append(lane)
@@ -124,6 +125,10 @@ class Scheduler:
     def _room_in(self, lane: Lane) -> int:
         return min(IDLE_IN_A_LANE_MAX - len(self._idle.get(lane, ())), IDLE_MAX - self._idle_count)
 
+    def _take(self, key: RunKey, lane: Lane, now: int) -> None:
+        known = self._sent_back.pop(key, None) or self._suspended.pop(key, None)
+        self._activate(known or self._hold(key, lane), now)
+
     def _activate(self, held: HeldRun, now: int) -> None:
         self.active[held.key] = held
         self._eager[held] = None
@@ -133,6 +138,7 @@ class Scheduler:
     def _deactivate(self, held: HeldRun) -> None:
         del self.active[held.key]
         self._eager.pop(held, None)
+        self._follow_ups.pop(held, None)
         self._leave_line(held)
         self._set_idle(held, False)
 
@@ -156,6 +162,20 @@ class Scheduler:
         for key in keys:
             self._queue.add(key, lane)
             self.mark_stale(key)
+
+    def follow_up(self, keys: Iterable[RunKey], lane: Lane, now: int) -> None:
+        """Wake these runs, and give them the next round if their lane has room to spare.
+
+        So a child's end leads on to its parent's next call while other runs' results are being recorded.
+        Otherwise all would go through each stage together, and no wait would overlap any work.
+        """
+        for key in keys:
+            if self._room_in(lane) > IDLE_IN_A_LANE_MAX // 4 and self._queue.claim(key):
+                self._take(key, lane, now)
+            else:
+                self.wake([key], lane)
+            if held := self.active.get(key):
+                self._follow_ups[held] = None
 
     def mark_stale(self, key: RunKey) -> None:
         if held := self.active.get(key) or self._sent_back.get(key):
@@ -220,7 +240,8 @@ class Scheduler:
             self._eager |= dict.fromkeys(held for held in self.active.values() if held.timer_at <= now)
             timers = (held.timer_at for held in self.active.values() if held.timer_at > now)
             self.timer_at = min(timers, default=math.inf)
-        rooms = {held: RunRoom(room, held.key) for held in islice(self._eager, turns_max)}
+        first = chain(islice(self._follow_ups, turns_max), islice(self._eager, turns_max))
+        rooms = {held: RunRoom(room, held.key) for held in first}
         if self._lines and steps_left:
             self._reserve(rooms, room, now, turns_max)
         room.turns = max(1, len(rooms))
@@ -237,6 +258,7 @@ class Scheduler:
                 steps = steps if held.calls else 0
             steps_left -= steps
             self._eager.pop(held, None)
+            self._follow_ups.pop(held, None)
             self.active[held.key], held.last_turn_at = self.active.pop(held.key), now
             allotments.append(Allotment(held, steps, rooms[held]))
         return allotments
@@ -261,7 +283,7 @@ class Scheduler:
 
         lanes = [rank(lane) for lane, own in claims.items() if own]
         heapify(lanes)
-        while lanes and len(rooms) < 2 * turns_max:
+        while lanes and len(rooms) < 3 * turns_max:
             first = heappop(lanes)
             own = claims[first[-1]]
             held, group = own.popleft()

@@ -26,7 +26,7 @@ from tickseal.engine.scheduling.flights import Flights
 from tickseal.engine.scheduling.held_run import HeldRun
 from tickseal.engine.scheduling.options import Runtime, TickOptions, TickResult
 from tickseal.engine.scheduling.ready_queue import RECHECK_EVERY_MS, Lane, ReadyQueue
-from tickseal.engine.scheduling.room import Room, RunRoom
+from tickseal.engine.scheduling.room import Room
 from tickseal.engine.scheduling.scheduler import Allotment, Scheduler
 from tickseal.errors import Corrupt, NotFound, Unavailable
 from tickseal.journal.cache import JournalCache
@@ -199,15 +199,16 @@ class Tick:
     def _play_round(self, allotments: list[Allotment], room: Room, *, is_open: bool) -> None:
         worker, bounds = self._executor.worker, (self._ends_at, self._timeout_ms_max)
         calls = [
-            partial(_try_turn, held, Allowance(worker, steps, own, *bounds), own, not is_open)
-            for held, steps, own in allotments
+            partial(_try_turn, each, Allowance(worker, each.steps, each.room, *bounds), not is_open)
+            for each in allotments
         ]
         try:
             turns, is_lost = self._store.gather(calls), False
         except Unavailable as outage:
             turns, is_lost = [outage] * len(calls), True
         now = self._clock.now_ms()
-        for (held, _, own), turn in zip(allotments, turns, strict=True):
+        for allotment, turn in zip(allotments, turns, strict=True):
+            held, own = allotment.held, allotment.room
             if isinstance(turn, Exception):
                 own.end_turn([])
                 self._recover(held, turn)
@@ -216,9 +217,10 @@ class Tick:
                 self._act_on(held, turn, now, is_open=is_open)
             if held.can_deliver:
                 self._senders[held] = None
+        self._executor.send()
         for throttle in self._throttles.values() if is_lost else ():
             throttle.distrust()
-        self._call_for_help([held for held, _, _ in allotments if held.lacks == "room"])
+        self._call_for_help([each.held for each in allotments if each.held.lacks == "room"])
 
     def _act_on(self, held: HeldRun, turn: Appended[Decision], now: int, *, is_open: bool) -> None:
         """Act on a turn that is now durable: call its handlers, and let the run go if it parked."""
@@ -231,6 +233,7 @@ class Tick:
         if turn.link:
             self._result.records += 1
             if self._options.observe:
+                self._executor.send()  # as the observer may take its time
                 self._options.observe(held.key, turn.link.plain_events())
         if turn.is_parked:
             self._let_go(held, has_woken=turn.has_woken)
@@ -336,6 +339,7 @@ class Tick:
         self._take_reports(Report(parcel.sender, parcel.to, delivery) for parcel, delivery in deliveries)
 
     def _take_reports(self, reports: Iterable[Report]) -> None:
+        now = self._clock.now_ms()
         for sender, to, delivery in reports:
             held = self._scheduler.active.get(sender)
             if delivery is None:
@@ -344,10 +348,12 @@ class Tick:
             elif delivery.fault is not None:
                 self._note(sender, f"could not reach the {to} and will try again. " + delivery.fault)
                 self._scheduler.mark_stale(sender)
+            elif held and self._is_open(now):
+                self._scheduler.follow_up(delivery.woken, held.lane, now)
             else:
-                self._scheduler.wake(delivery.woken, held.lane if held else None)
-                if held:
-                    self._scheduler.want_turn(held)
+                self._scheduler.wake(delivery.woken)
+            if held:
+                self._scheduler.want_turn(held)
 
     # Waiting.
 
@@ -421,15 +427,14 @@ def _is_full(parcels: list[Parcel]) -> bool:
     return len(parcels) >= MESSAGES_AT_ONCE or any(parcel.to == CONCURRENCY for parcel in parcels[-1:])
 
 
-def _try_turn(
-    held: HeldRun, allowance: Allowance, room: RunRoom, is_leaving: bool
-) -> Appended[Decision] | Exception:
+def _try_turn(allotment: Allotment, allowance: Allowance, is_leaving: bool) -> Appended[Decision] | Exception:
     """Take the run's turn, and return its result or the exception that it raised.
 
     Raising would roll back the commit that the other turns of this round share.
     """
+    held = allotment.held
     try:
-        return held.take_turn(allowance, room, is_leaving=is_leaving)
+        return held.take_turn(allowance, allotment.room, is_leaving=is_leaving)
     except (NotFound, Unavailable) as fault:
         return fault
     except Exception as fault:

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tickseal.base.values import checked, too_deep
+from tickseal.base.values import checked, too_deep, value_hash
 from tickseal.catalog.handler import Handler
 from tickseal.engine.execution.calling.arguments import validated
 from tickseal.engine.execution.calling.changes import Made, check_unchanged, check_writable
@@ -13,7 +13,8 @@ from tickseal.engine.execution.calling.iterators import make_rereadable
 from tickseal.errors import InvalidInput
 
 
-def port_and_data(handler: Handler, answer: Any, finder: SecretFinder | None) -> tuple[str, bytes]:
+def stored(handler: Handler, answer: Any, finder: SecretFinder | None) -> tuple[str, bytes, str]:
+    """The output's port, its bytes and its hash."""
     what = f"The output of {handler.uses}"
     port, answer = _port_of(handler, answer, what)
     # The port's own serialiser, so that a subclass cannot add fields to the contract.
@@ -31,7 +32,7 @@ def port_and_data(handler: Handler, answer: Any, finder: SecretFinder | None) ->
     check_unchanged(made, value, what)
     if finder and finder.may_be_in(data):
         finder.check(value, what)
-    return port, data
+    return port, data, value_hash(value)
 
 
 def _port_of(handler: Handler, answer: Any, what: str) -> tuple[str, BaseModel]:

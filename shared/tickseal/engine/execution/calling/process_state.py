@@ -1,5 +1,6 @@
 """Puts back the settings of the process that a call changed, so that the next call does not get them."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` spends most of its time making enums
 import decimal
 import locale
 import logging
@@ -34,9 +35,16 @@ def _set_environment(variables: dict[bytes, bytes]) -> None:
     time.tzset()
 
 
+_last_umask = 0o022
+
+
 def _umask() -> int:
-    mask = os.umask(0o077)  # it can be read only by setting it
-    os.umask(mask)
+    """It can be read only by setting it. So it is set to what it last was, which no other thread notices."""
+    global _last_umask
+    mask = os.umask(_last_umask)
+    if mask != _last_umask:
+        os.umask(mask)
+        _last_umask = mask
     return mask
 
 
@@ -55,7 +63,7 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
     (lambda: logging.root.manager.disable, logging.disable),
     (sys.getrecursionlimit, sys.setrecursionlimit),
     *(
-        (partial(signal.getsignal, number), partial(signal.signal, number))
+        (partial(_signal.getsignal, number), partial(signal.signal, number))
         for number in (signal.SIGALRM, signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, signal.SIGPIPE)
     ),
 ]
