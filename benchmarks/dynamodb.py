@@ -9,13 +9,14 @@ What this shows is the round trips in series. It leaves out boto3's CPU time.
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from shapes import chain, fan_out, registry
 
-from tickseal import Engine, Settings
+from tickseal import Engine, Registry, Settings
 from tickseal.base.clock import SystemClock
 from tickseal.engine.execution.pool import ProcessPool
 from tickseal.store import open_store
@@ -41,16 +42,22 @@ class Distant:
         return request
 
 
+@contextmanager
+def distant_engine(path: str, handlers: Registry) -> Iterator[tuple[Engine, Distant]]:
+    near, vault = open_store(path)
+    store, settings = Distant(near), Settings()
+    pool = ProcessPool(handlers, settings, None)
+    with Engine(store, vault, handlers, settings, SystemClock(), pool, is_local=False) as engine:
+        yield engine, store
+
+
 def row(name: str, program: dict[str, Any], runs: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        near, vault = open_store(f"{folder}/db")
-        store, settings = Distant(near), Settings()
-        with Engine.open(f"{folder}/db", registry, settings=settings) as starter:
+        with Engine.open(f"{folder}/db", registry, settings=Settings()) as starter:
             starter.publish(program)
             for _ in range(runs):
                 starter.start(program["name"])
-        pool = ProcessPool(registry, settings, None)
-        with Engine(store, vault, registry, settings, SystemClock(), pool, is_local=False) as engine:
+        with distant_engine(f"{folder}/db", registry) as (engine, store):
             began = time.perf_counter()
             steps = engine.run_workflow_tick(max_steps=10**6).steps
             seconds, requests = time.perf_counter() - began, len(store.requests)

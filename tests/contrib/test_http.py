@@ -182,6 +182,28 @@ def test_headers_that_differ_only_in_case_are_refused(attempt):
     assert "one name" in attempt("http.get", headers={"X-A": "1", "x-a": "2"}).step.error.message
 
 
+@pytest.mark.parametrize(
+    ("handler", "deduplicates", "connections"),
+    [("http.get", False, 1), ("http.send", True, 1), ("http.send", False, 2)],
+)
+def test_only_an_idempotent_call_shares_its_process_and_reuses_a_connection(
+    world, attempt, deploy, server, network, monkeypatch, handler, deduplicates, connections
+):
+    monkeypatch.setattr(server.RequestHandlerClass, "protocol_version", "HTTP/1.1")
+    deploy(deduplicates=deduplicates)
+    runs = [attempt(handler).run for _ in range(2)]
+    assert len(network.connected()) == connections
+    assert world.events(runs[0], "step_leased")[0].details.get("shared", False) == (connections == 1)
+
+
+def test_being_turned_away_uses_no_attempt_and_backs_off(world, attempt, server):
+    for _ in range(6):
+        server.reply(429)
+    run, began_at = attempt("http.get", keys={"retry": {"attempts": 1}}).run, world.clock.now_ms()
+    assert world.settle(run, every="1s").state == "completed"
+    assert 47_000 < world.clock.now_ms() - began_at < 70_000  # 1, 2, 4, 8, 16 and 32 s, less their jitter
+
+
 @pytest.mark.parametrize(("status", "outcome"), [(503, "raised"), (409, "raised"), (429, "deferred")])
 def test_a_write_in_doubt_never_claims_that_nothing_happened(world, attempt, deploy, server, status, outcome):
     deploy(deduplicates=True)

@@ -176,6 +176,45 @@ def test_further_ticks_share_a_wide_run_up_to_a_bound(stack, monkeypatch):
     assert stack.state(run) == "completed"
 
 
+def test_a_tick_whose_call_is_slow_takes_runs_that_it_was_not_woken_for(stack, monkeypatch):
+    stack.start(chain(1), "slow")
+    body, other = stack.take(), stack.start(chain(1), "other")
+    collect, slow_until = ProcessPool.collect, stack.clock.now_ms() + 3000
+
+    def nothing_for_a_while(pool, wait_ms):
+        if stack.clock.now_ms() >= slow_until:
+            return collect(pool, wait_ms)
+        stack.clock.sleep_ms(wait_ms)
+        return []
+
+    monkeypatch.setattr(ProcessPool, "collect", nothing_for_a_while)
+    stack.wake(body)
+    assert stack.state(other) == "completed"
+
+
+def test_a_blocked_run_goes_on_within_seconds_of_enable(stack):
+    run = stack.start(chain(1))
+    stack.http("publish", "POST", "workflows/flow/disable", {"reason": "Repairs"})
+    stack.wake(stack.take())
+    stack.queue.clear()
+    began_at = stack.clock.now_ms()
+    stack.http("publish", "POST", "workflows/flow/enable", {})
+    stack.drain()
+    assert (stack.state(run), stack.clock.now_ms() - began_at) == ("completed", 1000)
+
+
+def test_a_throttle_holds_over_containers_and_wakes_its_runs(stack):
+    throttle = '\n[throttles.own]\nhandlers = ["text.*"]\nrate = "1/m"\n'
+    stack.settings_file.write_text(stack.settings_file.read_text() + throttle)
+    runs = [stack.start(chain(1), f"run-{number}") for number in range(2)]
+    for _ in runs:
+        stack.wake(stack.take())
+        stack.new_container("tick")
+    assert ([stack.state(run) for run in runs], stack.delays_s()) == (["completed", "waiting"], [61])
+    stack.drain()
+    assert stack.state(runs[1]) == "completed"
+
+
 def test_only_the_messages_that_failed_stay_on_the_queue(stack):
     run = stack.start(chain(1))
     good = stack.take()

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from tickseal import Context, Pending, Permanent, Registry, RetryAfter
 from tickseal.engine.execution.call import call
-from tickseal.engine.execution.executor import Vacancy
-from tickseal.engine.execution.protocol import TIMED_OUT, failure
+from tickseal.engine.execution.executor import BEGUN, Vacancy
+from tickseal.engine.execution.protocol import BEGUN_TOO_LATE, TIMED_OUT, displaced, failure
 
 # By name: the tier, and whether it is idempotent.
 HANDLERS = {
@@ -19,6 +19,8 @@ HANDLERS = {
     "sim.launch": ("T3", True),
     "sim.undo": ("T1", True),
 }
+SHARED = ("sim.read", "sim.pay")
+THROTTLED = ("sim.read", "sim.send")  # in some histories, to one call at a time and one in four seconds
 BAIT = "${{ 1 + 1 }}"  # in every output, which must reach its readers as it is
 _FATES = ("raises", "raises", "refuses", "defers", "polls", "polls", "hangs", "dies")
 
@@ -50,6 +52,7 @@ class Call:
     worker: str
     began_at: int
     ends_at: int
+    is_shared: bool
     uses: str = ""
     is_changed: bool = False
     arguments: Any = None
@@ -64,7 +67,13 @@ def _registry(changed=(), missing=()):
     for name, (tier, idempotent) in HANDLERS.items():
         if name not in missing:
             registry.handler(
-                name, version=1, effect="external", tier=tier, idempotent=idempotent, config=Config
+                name,
+                version=1,
+                effect="external",
+                tier=tier,
+                idempotent=idempotent,
+                config=Config,
+                shared=name in SHARED,
             )(_handler(name, name in changed))
     return registry
 
@@ -101,10 +110,10 @@ class Executor:
         self.made = []  # in the current tick
         self._history = history
         self._registry = registry
-        self._flying = []
+        self._flying, self._news = [], []
 
     def vacancy(self):
-        return Vacancy(1000, self.capacity - len(self._flying))
+        return Vacancy(1000, max(0, self.capacity - len(self._flying)))
 
     def cancel(self, ticket, *, ends_it):
         assert not ends_it  # none of these handlers is pure
@@ -118,21 +127,31 @@ class Executor:
     def submit(self, ticket, request, terms):
         history, timeout_ms = self._history, terms.timeout_ms
         rng, now = history.rng, history.scheduler.now
+        if terms.permit_ms is not None and terms.permit_ms < 0:
+            self._news.append((ticket, BEGUN_TOO_LATE))
+            return
         fate = rng.choice(_FATES) if rng.random() < history.trouble else "succeeds"
         takes_ms = rng.choice([0, 5, 50, 50, 1500])
         if fate == "hangs" or takes_ms >= timeout_ms:
             fate, takes_ms = "hangs", timeout_ms
         token = f"<{len(history.seen.calls)}>" + "x" * 9000 * (rng.random() < 0.02)  # some need a blob
-        noted = Call(token, fate, self.worker, now, now + takes_ms)
+        noted = Call(token, fate, self.worker, now, now + takes_ms, terms.group is not None)
         _current.append(noted)
         reply = call(self._registry, request)
-        if fate in ("hangs", "dies"):
+        if terms.permit_ms is not None:
+            self._news.append((ticket, BEGUN))
+        if fate == "dies" and noted.is_shared:
+            reply = displaced("The process died.")
+        elif fate in ("hangs", "dies"):
             reply = TIMED_OUT if fate == "hangs" else failure("crashed", "crash", "The process died.")
         history.seen.note_call(noted)
         self.made.append(noted)
         self._flying.append((noted, ticket, reply))
 
     def collect(self, wait_ms):
+        if self._news:
+            news, self._news = self._news, []
+            return news
         scheduler = self._history.scheduler
         first_at = min(noted.ends_at for noted, _, _ in self._flying)
         scheduler.pause(max(0, min(wait_ms, first_at - scheduler.now)))
@@ -147,4 +166,4 @@ class Executor:
         for noted, _, _ in self._flying:
             if noted.ends_at > self._history.scheduler.now:
                 noted.fate, noted.ends_at = "dies", self._history.scheduler.now
-        self._flying = []
+        self._flying, self._news = [], []

@@ -7,7 +7,7 @@ from dataclasses import replace
 from simulation import promises
 from simulation.background import ActorBackground
 from simulation.faults import DELAY_MS_MAX, FaultyStore, Weather
-from simulation.handlers import REGISTRY, WRONG_REGISTRIES
+from simulation.handlers import REGISTRY, THROTTLED, WRONG_REGISTRIES
 from simulation.people import Chat, People
 from simulation.programs import APPROVERS, PROJECTS, SETTINGS, VAULT, project
 from simulation.scheduler import MINUTE_MS, START_MS, Scheduler, SkewedClock, require
@@ -18,11 +18,14 @@ from support.paging import eager_paging
 from tickseal import Engine
 from tickseal.journal import chain
 from tickseal.journal.wakeups import HORIZON_MS
+from tickseal.settings.throttles import ThrottleSettings
 from tickseal.store.port import RunKey
 
 DAY_MS = 24 * 60 * MINUTE_MS
 LATE_MS_MAX = MINUTE_MS  # for due work, once the faults and their traces are gone
 ROUNDS_MAX = 40
+_THROTTLE = ThrottleSettings(handlers=list(THROTTLED), in_flight=1, rate="1/4s")
+WITH_THROTTLE = SETTINGS.model_copy(update={"throttles": {"own": _THROTTLE}})
 HISTORY_ENDS_AT = START_MS + 100 * DAY_MS
 
 
@@ -37,6 +40,7 @@ class History:
         self.registry = REGISTRY
         self.proven_dead = set()
         self.trouble = rng.choice([0, 0.15, 0.3, 0.5])  # the chance that a handler does not just succeed
+        self.is_throttled = seed % 4 == 0
         self.is_busy = True  # people act of their own accord
         self._ticks = rng.choice([Workers, Queue])(self)
         self._faulty = FaultyStore(self.store, self.scheduler, self.weather, rng, self._ticks.on_due)
@@ -47,7 +51,14 @@ class History:
 
     def new_engine(self, executor):
         clock = SkewedClock(self.scheduler, self.weather.skew_ms())
-        parts = self._faulty, VAULT, self.registry, SETTINGS, clock, executor
+        parts = (
+            self._faulty,
+            VAULT,
+            self.registry,
+            WITH_THROTTLE if self.is_throttled else SETTINGS,
+            clock,
+            executor,
+        )
         engine, chat = Engine(*parts, is_local=False, waker=self._ticks.waker), Chat(self)
         engine._session.gateway.channels.get = lambda tool: chat
         engine._ticker.runtime = replace(engine._ticker.runtime, background=ActorBackground(self.scheduler))
@@ -202,3 +213,5 @@ class History:
             snapshots = [seq for seq, events in enumerate(records) if events[-1]["type"] == "snapshot_taken"]
             require(head.snapshot_seq == max(snapshots, default=0), "FINDING_WORK", run_id, "old snapshot")
         promises.check(self.seen, self.project.definitions, statuses)
+        if self.is_throttled:
+            promises.check_throttle(self.seen)

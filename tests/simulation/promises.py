@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import combinations, pairwise
 
 from simulation.faults import SKEW_MS_MAX
-from simulation.handlers import BAIT, HANDLERS
+from simulation.handlers import BAIT, HANDLERS, THROTTLED
 from simulation.programs import APPROVERS, LOOP_ROUNDS, TIMEOUT_MS, kind_of, quorum_of
 from simulation.scheduler import require
 
@@ -66,6 +66,18 @@ def _check_concurrency(seen, definition):
     for at, _ in spans.values():
         holders = sum(began_at <= at < ends_at for began_at, ends_at in spans.values())
         require(holders <= definition["concurrency"]["max"], "CONCURRENCY", spans)
+
+
+def check_throttle(seen):
+    """Clocks that differ shorten the window by as much."""
+    calls = [call for call in seen.calls if call.uses in THROTTLED]
+    for before, call in pairwise(calls):
+        require(
+            before.ends_at <= call.began_at, "THROTTLE", "two in flight", before.token[:8], call.token[:8]
+        )
+        require(
+            call.began_at - before.began_at >= 4000 - 2 * SKEW_MS_MAX, "THROTTLE", "too soon", call.token[:8]
+        )
 
 
 def _node_id(name):
@@ -145,7 +157,12 @@ class RunCheck:
         is_idempotent = HANDLERS[kind_of(step)][1]
         leases = Counter((call.context.attempt, call.context.memo) for call in calls)
         leases.subtract((call.context.attempt, call.context.memo) for call in calls if call.fate == "defers")
-        self._require(max(leases.values()) <= 1, "LEASED_EXECUTION", name, "had one attempt twice")
+        # A shared call that is displaced gets its attempt back. After two of those, the step goes alone.
+        shared = Counter((call.context.attempt, call.context.memo) for call in calls if call.is_shared)
+        repeats = leases - Counter(leases.keys())
+        self._require(
+            repeats <= shared and repeats.total() <= 2, "LEASED_EXECUTION", name, "had one attempt twice"
+        )
         retries = len(self._seen.tried("retry", self._run_id, name))
         most = step["retry"]["attempts"] + retries
         self._require(max(attempt for attempt, _ in leases) <= most, "DEAD_LETTER", name, "ran on")

@@ -37,6 +37,7 @@ MarkName: TypeAlias = Literal[
 
 SIGNAL: Final = "event"  # the reason of a step that waits for a signal, as logs and statuses spell it
 MESSAGE_CHARS_MAX = 2000
+DISPLACED = "displaced"  # the kind of error of a call that had begun in a shared process, and was cut short
 
 
 class Stored(Struct, omit_defaults=True, gc=False):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tickseal.run.encoding import by_position
 from tickseal.run.events import ChildEnded, Resolved
-from tickseal.run.fields import Error, Finished, Hold, Reason, Signal, StartOutcome, Verdict
+from tickseal.run.fields import DISPLACED, Error, Finished, Hold, Reason, Signal, StartOutcome, Verdict
 from tickseal.run.paths import StepPath
 from tickseal.run.refs import Ref
 from tickseal.run.tables import AttemptStateName, StepStateName
@@ -159,7 +159,9 @@ class Step(Struct, omit_defaults=True, rename=by_position(), gc=False):
             self.state in ("pending", "ready", "waiting")
             and not self.path.is_compensation
             and not self.must_finish
-            and self.attempts.state != "displaced"  # but for another call, it would still be running
+            and not (
+                self.error and self.error.kind == DISPLACED
+            )  # but for another, it would still be running
             and self.reason not in ("outcome_unknown", "items")
         )
 

@@ -1,6 +1,8 @@
 """How ticks share their bounds among runs, overlap, and meet a failing store."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 
 import pytest
@@ -8,8 +10,10 @@ import pytest
 from support import tamper
 from support.world import chain, on_sqlite, sleep, step, value, wait, waits
 from tickseal import Engine
+from tickseal.engine.execution.call import call
 from tickseal.errors import InvalidInput, Unavailable
 from tickseal.store.sqlite import SqliteStore
+from tickseal.testing.inline import Answer, InlineExecutor
 
 
 def test_a_tick_with_nothing_to_do_says_so(world):
@@ -64,6 +68,60 @@ def test_one_workflow_s_backlog_does_not_fill_a_tick(world):
     other = world.start({"a": step()}, name="other")
     world.tick(max_steps=5)
     assert world.engine.status(other).state == "completed"
+
+
+class Worker:
+    """A worker on the manual clock, on which a call takes as many seconds as its `n`."""
+
+    def __init__(self, world, **settings):
+        self.world, self.began = world, {}
+        settings = world.engine.settings.model_copy(update=settings)
+        executor = InlineExecutor(self._answer, world.clock, settings)
+        executor.collect = partial(self._collect, executor.collect)
+        self.engine = Engine(
+            world.store, world.vault, world.registry, settings, world.clock, executor, is_local=True
+        )
+        self._start_ms, self._later = world.clock.now_ms(), []
+
+    def work(self, until_s, **at_s):
+        """Each keyword, such as `s5`, is something to do at that second."""
+        self._later = [(int(name[1:]), act) for name, act in at_s.items()]
+        self.engine.work(lambda: self._now_s() >= until_s)
+
+    def _now_s(self):
+        return (self.world.clock.now_ms() - self._start_ms) / 1000
+
+    def _answer(self, request):
+        header, _, arguments = map(json.loads, request.split(b"\n"))
+        self.began.setdefault(header["run_id"], self._now_s())
+        return Answer(call(self.world.registry, request), 1000 * arguments.get("n", 0))
+
+    def _collect(self, collect, wait_ms):
+        self.world.clock.sleep_ms(wait_ms)
+        while self._later and self._later[0][0] <= self._now_s():
+            self._later.pop(0)[1]()
+        return collect(0)
+
+
+@on_sqlite
+def test_a_new_workflow_gets_the_next_free_process_ahead_of_a_backlog(world):
+    world.start({"a": step(n=2), "b": step(needs=["a"], n=2)}, name="backlog")
+    for _ in range(200):
+        world.engine.start("backlog")
+    worker = Worker(world)
+    worker.work(9, s5=lambda: world.start({"a": step()}, id="new"))
+    assert 5 <= worker.began["new"] < 6.5
+
+
+@on_sqlite
+@pytest.mark.parametrize("nap_s", [0, 1])
+def test_a_mended_cause_is_noticed_while_another_call_is_in_flight(world, nap_s):
+    blocked = world.start({"a": step()})
+    world.engine.disable("flow", "Not now.")
+    world.start({"nap": sleep(f"{nap_s}s"), "a": step(needs=["nap"], n=20)}, name="slow")
+    worker = Worker(world)
+    worker.work(15, s5=lambda: world.engine.enable("flow"))
+    assert 5 <= worker.began[blocked] < 8.5
 
 
 @on_sqlite

@@ -11,7 +11,7 @@ from tickseal.catalog.context import Connection
 from tickseal.engine.execution.secrets import SECRET_CHARS_MIN
 from tickseal.run.attempts import Job, Result
 from tickseal.run.encoding import decode, encode
-from tickseal.run.fields import Error, Number, error
+from tickseal.run.fields import DISPLACED, Error, Number, error
 from tickseal.run.state import Run
 from tickseal.run.tables import Outcome
 
@@ -73,7 +73,7 @@ def failure(
 
 
 def displaced(cause: str, cost: Number = 0) -> bytes:
-    return failure("displaced", "displaced", f"{cause} It goes again in a process of its own.", cost=cost)
+    return failure("displaced", DISPLACED, f"{cause} It goes again in a process of its own.", cost=cost)
 
 
 def not_begun(cause: str, after_ms: int = 0) -> bytes:

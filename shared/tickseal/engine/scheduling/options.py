@@ -60,3 +60,20 @@ class TickResult:
     def note(self, text: str) -> None:
         if len(self.notes) < NOTES_MAX and text not in self.notes:
             self.notes.append(text)
+
+    def note_run(self, key: RunKey, text: str) -> None:
+        self.note(f"Run {key.run_id} " + text)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """How far one tick may go, and how far it has come."""
+
+    options: TickOptions
+    ends_at: int
+    result: TickResult
+
+    def is_open(self, now: int) -> bool:
+        """Whether the tick may still start steps."""
+        options = self.options
+        return self.result.steps < options.max_steps and now < self.ends_at and not options.should_stop()
