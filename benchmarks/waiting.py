@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from dynamodb import distant_engine
 from pydantic import BaseModel
 
 from tickseal import Context, Engine, Registry, Settings
@@ -197,6 +196,8 @@ def latency() -> str:
 
 
 def distant_store() -> str:
+    from dynamodb import distant_engine  # late, as boto3 would count in the memory of the other cases
+
     runs, seconds = 5000, 2
     with opened() as engine:
         start(engine, waiting(seconds), runs)

@@ -196,6 +196,18 @@ def test_only_an_idempotent_call_shares_its_process_and_reuses_a_connection(
     assert world.events(runs[0], "step_leased")[0].details.get("shared", False) == (connections == 1)
 
 
+def test_a_request_that_crosses_the_close_of_an_old_connection_is_sent_again(attempt, server, monkeypatch):
+    answer = server.RequestHandlerClass.answer
+
+    def answer_once(request):
+        request.close_connection = hasattr(request, "has_answered")
+        request.has_answered = request.close_connection or answer(request)
+
+    monkeypatch.setattr(server.RequestHandlerClass, "protocol_version", "HTTP/1.1")
+    monkeypatch.setattr(server.RequestHandlerClass, "do_GET", answer_once)
+    assert [attempt("http.get", keys={"retry": {"attempts": 1}}).end for _ in range(3)] == ["completed"] * 3
+
+
 def test_being_turned_away_uses_no_attempt_and_backs_off(world, attempt, server):
     for _ in range(6):
         server.reply(429)

@@ -211,8 +211,16 @@ def test_a_throttle_holds_over_containers_and_wakes_its_runs(stack):
         stack.wake(stack.take())
         stack.new_container("tick")
     assert ([stack.state(run) for run in runs], stack.delays_s()) == (["completed", "waiting"], [61])
-    stack.drain()
+    stack.drain(within_ms=61_000)
     assert stack.state(runs[1]) == "completed"
+
+
+def test_a_rate_by_the_second_is_nearly_reached(stack):
+    throttle = '\n[throttles.own]\nhandlers = ["text.*"]\nrate = "2/s"\n'
+    stack.settings_file.write_text(stack.settings_file.read_text() + throttle)
+    run, began_at = stack.start({f"s{number}": count() for number in range(8)}), stack.clock.now_ms()
+    stack.wake(stack.take())
+    assert (stack.state(run), stack.clock.now_ms() - began_at < 3000 / 0.9) == ("completed", True)
 
 
 def test_only_the_messages_that_failed_stay_on_the_queue(stack):

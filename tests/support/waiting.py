@@ -4,6 +4,7 @@ Each call is told what to do by `act`. Calls meet through files in `folder`, so 
 """
 
 import asyncio
+import inspect
 import locale
 import os
 import resource
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout, suppress
 from io import StringIO
 from pathlib import Path
@@ -26,6 +28,7 @@ registry = Registry()
 class Order(BaseModel):
     folder: str
     act: str = "return"
+    padding: str = ""
     after: int = 0  # it first waits until so many calls have begun
 
 
@@ -105,7 +108,38 @@ def _tell_secret(ctx):
     os.write(2, f"raw {ctx.secrets['key']}\n".encode())
 
 
-_kept = []
+async def _leave_a_thread():
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.to_thread(time.sleep, 600), 0.01)
+
+
+async def _use_the_reader(order):
+    """The first call starts a task that serves them all, as a client's reader does."""
+    _kept[:] = _kept or [asyncio.create_task(asyncio.sleep(600))]
+    await _until(lambda: _kept[0].done() or len(begun(order.folder).get("b", ())) > 1)
+    if _kept[0].done():
+        raise ConnectionError("The reader is gone.")
+
+
+async def _wait_in_time(order):
+    async with asyncio.timeout(0.3):
+        Path(order.folder, "waits").touch()
+        await asyncio.sleep(0.1)
+        await asyncio.sleep(0.01)
+
+
+async def _block_for_a_while(order):
+    await _until(Path(order.folder, "waits").exists)
+    time.sleep(0.5)
+
+
+async def _hang_after_a_subprocess():
+    subprocess.run(["true"], check=True)
+    await asyncio.get_running_loop().run_in_executor(_pool, int)
+    await asyncio.sleep(600)
+
+
+_kept, _pool = [], ThreadPoolExecutor()
 _ACTS = {
     "return": lambda *_: None,
     "charge": lambda order, ctx: ctx.charge(int(ctx.step_id.strip("each[]")) + 1),
@@ -116,6 +150,15 @@ _ACTS = {
         threading.Thread(target=time.sleep, args=[600]).start() or asyncio.sleep(600)
     ),
     "hang in a subprocess": lambda *_: _kept.append(subprocess.Popen(["sleep", "600"])) or asyncio.sleep(600),
+    "leave a thread": lambda *_: _leave_a_thread(),
+    "hang after a subprocess": lambda *_: _hang_after_a_subprocess(),
+    "use the reader": lambda order, _: _use_the_reader(order),
+    "wait in time": lambda order, _: _wait_in_time(order),
+    "block for a while": lambda order, _: _block_for_a_while(order),
+    "chdir in a pool": lambda order, _: asyncio.get_running_loop().run_in_executor(
+        _pool, os.chdir, order.folder
+    ),
+    "charge and exit": lambda _, ctx: ctx.charge(5) or os._exit(3),
     "watch beats": lambda order, _: _watch_beats(order),
     "block": lambda *_: time.sleep(600),
     "block until told": lambda order, _: _block_until(Path(order.folder, "go").exists),
@@ -147,10 +190,11 @@ async def act(order: Order, ctx: Context) -> Seen:
     is_first = _note(order, ctx)
     await _until(lambda: _may_go_on(order))
     if order.act == "stand by":  # it is in flight for as long as its first process lasts
-        value = await asyncio.sleep(600 * is_first)
+        value = ctx.cancelled
+        await asyncio.sleep(600 * is_first)
     else:
         value = _ACTS[order.act](order, ctx)
-        value = await value if asyncio.iscoroutine(value) else value
+        value = await value if inspect.isawaitable(value) else value
     return Seen(pid=os.getpid(), attempt=ctx.attempt, value=value)
 
 

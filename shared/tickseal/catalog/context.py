@@ -24,11 +24,14 @@ class Connection:
 
 
 class Watch(Protocol):
-    """How a call that is under way learns that it must end."""
+    """What joins a call that is under way to its worker."""
 
     def is_cancelled(self) -> bool: ...
 
     def left_s(self) -> float: ...
+
+    def charged(self, cost: float) -> None:
+        """The call has charged this much in all."""
 
 
 @dataclass
@@ -68,6 +71,8 @@ class Context:
     @cost.setter
     def cost(self, cost: float) -> None:
         self._cost = _amount(cost, "The sum of the costs")
+        if self._watch:
+            self._watch.charged(self._cost)
 
     def charge(self, cost: float) -> None:
         """Add to what this run has spent. It counts even if the attempt then raises."""

@@ -28,7 +28,7 @@ _RESERVED = re.compile(
     r"|x-(forwarded.*|original.*|rewrite-url|host|real-ip|http-.*|method|envoy-.*)"
 )
 
-_sockets = Sockets()
+_sockets = Sockets(may_repeat=True)
 
 
 class Strict(BaseModel):

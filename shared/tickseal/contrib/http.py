@@ -35,7 +35,8 @@ Fields = dict[str, Scalar | list[Scalar] | None]
 # request must end soon after, or its shared process would be ended.
 _PAST_THE_DEADLINE_S = 0.1
 
-_fetch_sockets = Sockets()  # its own, as a connection's socket may lead to an address that it may not reach
+# Its own, as a connection's socket may lead to an address that it may not reach.
+_fetch_sockets = Sockets(may_repeat=True)
 
 
 class GetConfig(Connected):

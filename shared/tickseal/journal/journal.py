@@ -265,7 +265,7 @@ class Journal:
             "state": state.run.state,
             "live": not state.ended,
             "review": review and review[:REVIEW_CHARS_MAX],
-            "recheck": bool(state.run.blocked or state.run.running_steps),
+            "recheck": bool(state.run.blocked or state.run.running_steps or state.first_throttled()),
             "tip_seq": link.record.seq if link else self.chain.next_seq - 1,
             "tip_hash": link.hash if link else self.chain.tip,
         }

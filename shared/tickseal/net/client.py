@@ -1,4 +1,4 @@
-"""One HTTP request, with a deadline and a limit on its reply, and with no proxy, redirect or retry.
+"""One HTTP request, with a deadline and a limit on its reply, and with no proxy or redirect.
 
 Connecting is kept apart from sending, because only a failure to connect proves that nothing was sent.
 A path or a header can be a credential, so neither reaches an error or a log. That is why this is built on
@@ -26,6 +26,7 @@ from tickseal.net.urls import Url
 CONNECT_S_MAX = 10
 IDLE_SOCKETS_MAX = 256
 IDLE_S_MAX = 4  # many servers close a connection after 5 s, and a request that crosses that gets no answer
+CROSSING_S_MAX = 1  # a server that hangs up later than this has had the request
 
 _SEND_BYTES = 2**16
 
@@ -62,16 +63,31 @@ class Unreadable(NoAnswer):
     """The reply is too large or strangely encoded, and would be so again."""
 
 
+class _HungUp(NoAnswer):
+    """The server closed the connection before it began to answer."""
+
+
 class Limits(NamedTuple):
     total_s: float
     reply_bytes: int
     silence_s: float | None = None  # how long the server may send nothing, if that is less than the total
 
 
+class _Request(NamedTuple):
+    method: str
+    url: Url
+    headers: dict[str, str]
+    body: bytes | None
+    limits: Limits
+    ends_at: float
+
+
 class Sockets:
     """Keeps connections open between requests. Threads may share one."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_repeat: bool = False) -> None:
+        """`may_repeat` says that all its requests are safe to send twice."""
+        self.may_repeat = may_repeat
         self._idle: dict[socket.socket, tuple[tuple[str, str], float]] = {}  # to where and until when
         self._lock = threading.Lock()
 
@@ -176,9 +192,22 @@ def exchange(
 ) -> Reply:
     """Send the request and read its whole reply. With no `sockets`, it has a connection to itself."""
     ends_at = time.monotonic() + limits.total_s
-    stream = (sockets and sockets.take(url)) or _open(url, may_reach, min(CONNECT_S_MAX, limits.total_s / 2))
     own = {name.lower(): value for name, value in headers.items()}
     own = {**_HEADERS, **({} if sockets else {"connection": "close"}), **own, "host": url.authority}
+    request = _Request(method, url, own, body, limits, ends_at)
+    if sockets and (stream := sockets.take(url)):
+        crossed_by = time.monotonic() + CROSSING_S_MAX
+        try:
+            return _exchange_on(stream, request, sockets)
+        except _HungUp:  # the server may have closed it just as the request left
+            if not (sockets.may_repeat and time.monotonic() < crossed_by):
+                raise
+    return _exchange_on(_open(url, may_reach, min(CONNECT_S_MAX, limits.total_s / 2)), request, sockets)
+
+
+def _exchange_on(stream: socket.socket, request: _Request, sockets: Sockets | None) -> Reply:
+    method, url, headers, body, limits, ends_at = request
+    response = None
     connection = HTTPConnection(url.authority)
     connection.sock = _Timed(stream, ends_at, limits.silence_s)
     with ExitStack() as closing:
@@ -186,7 +215,7 @@ def exchange(
         try:
             # A server may refuse before it has read the whole request.
             with suppress(BrokenPipeError, ConnectionResetError):
-                connection.request(method, url.target, body, own)
+                connection.request(method, url.target, body, headers)
             with connection.getresponse() as response:
                 reply = Reply(response.status, response.headers, _content(response, limits.reply_bytes))
         except (OSError, HTTPException, ValueError) as fault:
@@ -194,7 +223,8 @@ def exchange(
                 message = f"{url.authority} gave no whole answer: {type(fault).__name__}."
             else:
                 message = f"{url.authority} gave no whole answer within {limits.total_s:.3g} s."
-            raise NoAnswer(message, _in_words(fault)) from None
+            has_hung_up = response is None and isinstance(fault, ConnectionError | ssl.SSLEOFError)
+            raise (_HungUp if has_hung_up else NoAnswer)(message, _in_words(fault)) from None
         if sockets and not response.will_close:
             closing.pop_all()
             sockets.keep(url, stream)

@@ -66,6 +66,8 @@ def publish_text(session: Session, text: str, file: str = "<program>") -> Workfl
 
     session.require_authority("publisher")  # first, as contracts are pinned before the version is signed
     sealed = sealed_text(session, text, file)
+    if fault := session.settings.throttle_fault(session.step_types()):
+        raise InvalidInput(fault)
     version, is_new = publish(session.ledger, session.tenant, sealed, text, session.actor)
     if is_new and (layout := _read_layout(session, _layout_key(session, sealed.name, None)).value):
         _put_layout(session, _layout_key(session, sealed.name, version.number), layout, 0)

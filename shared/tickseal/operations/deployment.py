@@ -54,6 +54,8 @@ def check_deploy(
         session.settings if settings is None else validated(Settings, Source("settings", settings)),
         session.stack_tick_ms,
     )
+    if fault := offered.settings.throttle_fault(offered.fingerprints):
+        raise InvalidInput(fault)
     versions = session.ledger.versions
     live: dict[tuple[str, int], list[Head]] = defaultdict(list)
     for head in session.store.heads(session.tenant, HeadFilter(live=True)):

@@ -15,6 +15,7 @@ from tickseal.engine.delivery.to_gateway import RemoteGateway, receiver_for
 from tickseal.engine.execution.executor import Executor
 from tickseal.engine.execution.pool import ProcessPool
 from tickseal.engine.scheduling.options import Observer, Runtime, TickResult
+from tickseal.engine.scheduling.rechecks import Rechecks
 from tickseal.engine.scheduling.throttle import Throttle, Throttles
 from tickseal.gateway.channel import Reply
 from tickseal.journal.wakeups import Wake, Waker
@@ -69,7 +70,9 @@ class Engine(Operations):
         throttles = Throttles(
             (name, Throttle(name, each, store, clock, executor)) for name, each in settings.throttles.items()
         )
-        runtime = Runtime(session.ledger, session.deployment, executor, to_gateway, throttles)
+        runtime = Runtime(
+            session.ledger, session.deployment, executor, to_gateway, throttles, Rechecks(executor, throttles)
+        )
         self._ticker = Ticker(session, runtime)
 
     @classmethod

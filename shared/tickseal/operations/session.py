@@ -1,6 +1,7 @@
 """What every operation is given: an open store, and for whom it acts."""
 
 import copy
+from collections.abc import Iterator
 from typing import Self
 
 from tickseal.base.advice import advice
@@ -78,6 +79,10 @@ class Session:
         """The store, for a change that nobody signs. Refuses a process that lacks the store's policy."""
         self.policy_mark.require()
         return self.store
+
+    def step_types(self) -> Iterator[str]:
+        for handler in self.registry:
+            yield handler.uses
 
     def key(self, run_id: str) -> RunKey:
         if not STORED_RUN_ID.fullmatch(run_id):

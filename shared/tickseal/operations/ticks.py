@@ -131,11 +131,15 @@ class Ticker:
             survey.met_tenants.update(key.tenant for key in options.only or ())
             survey.may_read_due = True
         with self._lock:
-            return Tick(self.runtime, options).run()
+            result = Tick(self.runtime, options).run()
+        # It is no reason to refuse the tick: a handler that is missing must stop only its own runs.
+        if result.steps and (fault := self._session.settings.throttle_fault(self._session.step_types())):
+            result.note(fault)
+        return result
 
 
 def report_of(result: TickResult) -> TickReport:
-    next_due_at = min(result.parked.values(), default=None)
+    next_due_at = min(filter(None, (result.permit_at, *result.parked.values())), default=None)
     notes = result.notes or ([] if result.records else ["No run was ready to move."])
     return TickReport(
         steps=result.steps,

@@ -22,6 +22,8 @@ from tickseal.run.state import RunState
 from tickseal.run.step import Step
 from tickseal.run.turn import Turn
 
+INPUT_BYTES_MAX = 2**20  # once the calls of a turn have this much input, the rest wait for the next turn
+
 Lack: TypeAlias = Literal["time", "steps", "room"]
 
 
@@ -165,6 +167,7 @@ class _Starter:
         self._turn = turn
         self._deployment = deployment
         self._allowance = allowance
+        self._input_bytes = 0
 
     def next_with_permit(self) -> Step | None:
         """A throttled step that now has a permit, and would be the next to start."""
@@ -249,6 +252,7 @@ class _Starter:
             BUILTINS[node.uses](turn, step, node, arguments)
         else:
             take_up.before_lease(turn, step)
+            self._input_bytes += len(input_data)
             deployment = self._deployment
             caller = Caller(
                 self._allowance.worker, deployment.code_digest(node), deployment.is_idempotent(node), need
@@ -261,7 +265,8 @@ class _Starter:
         if is_call and self._turn.now + (node.timeout_ms or 0) > allowance.ends_at:
             decision.lacks = "time"
         else:
-            decision.lacks = "steps" if decision.steps >= allowance.steps else None
+            is_full = decision.steps >= allowance.steps or self._input_bytes >= INPUT_BYTES_MAX
+            decision.lacks = "steps" if is_full else None
         return decision.lacks is None
 
     def _is_blocked(self, step: Step, node: Node, short_of: limits.Shared | None, is_call: bool) -> bool:

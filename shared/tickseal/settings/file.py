@@ -1,5 +1,6 @@
 """A deployment's configuration, as `tickseal.toml` gives it. It is trusted, unlike programs and run data."""
 
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,7 +15,7 @@ from tickseal.program.toml_source import parse_toml
 from tickseal.settings.approvals import ApprovalSettings
 from tickseal.settings.connections import ConnectionSettings, FetchSettings
 from tickseal.settings.hooks import Hook, Name, Tenant
-from tickseal.settings.throttles import ThrottleSettings
+from tickseal.settings.throttles import ThrottleSettings, matches
 
 SETTINGS_FILE = Path("tickseal.toml")
 
@@ -69,6 +70,18 @@ class Settings(ApprovalSettings):
                         "Correct it, or add it under [connections]."
                     )
         return throttles
+
+    def throttle_fault(self, step_types: Iterable[str]) -> str | None:
+        """What to say of a pattern that matches none of these handlers, and so throttles nothing."""
+        known = list(step_types) if self.throttles else []
+        for name, throttle in self.throttles.items():
+            for pattern in throttle.handlers:
+                if not any(matches(uses, pattern) for uses in known):
+                    return (
+                        f"[throttles.{name}] in tickseal.toml names {pattern!r:.70}, which matches no "
+                        'handler. Correct it, as in "bank.pay" or "bank.*", or remove it.'
+                    )
+        return None
 
     def may_read(self, handler: str, reference: str) -> bool:
         """Unless `[grants]` says otherwise, a handler `shop.x` may be given `shop/*` and nothing else."""

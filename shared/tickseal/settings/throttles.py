@@ -48,11 +48,12 @@ class ThrottleSettings(Strict):
         return None if self.rate is None else _parsed(self.rate)
 
     def covers(self, uses: str, connection: str | None) -> bool:
-        """A pattern may name a handler with its version or without."""
-        names = uses, uses.partition("@")[0]
-        return connection in self.connections or any(
-            fnmatchcase(name, pattern) for name in names for pattern in self.handlers
-        )
+        return connection in self.connections or any(matches(uses, pattern) for pattern in self.handlers)
+
+
+def matches(uses: str, pattern: str) -> bool:
+    """A pattern may name a handler with its version or without."""
+    return fnmatchcase(uses, pattern) or fnmatchcase(uses.partition("@")[0], pattern)
 
 
 def _parsed(text: str) -> Rate:

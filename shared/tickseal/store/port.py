@@ -55,7 +55,7 @@ class Head:
     due_at: int | None
     live: bool = True
     review: str | None = None  # why the run is among the dead letters; at most 300 characters
-    recheck: bool = False  # blocked or leased, so a new local process may get further before `due_at`
+    recheck: bool = False  # blocked, leased or throttled, so another process may get further before `due_at`
     snapshot_seq: int = 0  # the record that loading starts from
 
 

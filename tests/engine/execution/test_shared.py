@@ -131,6 +131,7 @@ def test_a_thread_that_stops_at_its_deadline_keeps_its_process(world):
         ("fork", "hang in a thread", "timed_out"),
         ("fork", "hang in a thread of its own", "timed_out"),
         ("fork", "hang in a subprocess", "timed_out"),
+        ("fork", "leave a thread", "timed_out"),
         ("fork", "exit", "crashed"),
         ("fork", "be killed", "crashed"),
         ("spawn", "block", "timed_out"),
@@ -149,6 +150,39 @@ def test_only_the_guilty_call_pays(world, act, outcome):
     shared, *alone = waiting.begun(world.folder)["guilty"]
     assert not any(map(psutil.pid_exists, [shared, *alone]))
     assert world.engine.audit_verify(status.run_id).state == "completed"
+
+
+def test_a_timeout_ends_no_process_for_what_the_call_has_already_finished(world):
+    status = world.run({"a": call(world, "hang after a subprocess", timeout="300ms")})
+    assert outcomes(world, status.run_id, "a") == ["timed_out"]
+
+
+def test_a_call_that_depended_on_a_task_of_one_that_timed_out_loses_no_attempt(world):
+    steps = {
+        "a": call(world, "use the reader", timeout="500ms", optional=True),
+        "b": call(world, "use the reader"),
+    }
+    status = world.run(steps)
+    assert [outcomes(world, status.run_id, name) for name in "ab"] == [
+        ["timed_out"],
+        ["displaced", "succeeded"],
+    ]
+
+
+def test_a_call_whose_own_timeout_passed_while_another_blocked_the_loop_loses_no_attempt(world):
+    status = world.run({"a": call(world, "wait in time", 2), "b": call(world, "block for a while", 2)})
+    assert (status.state, outcomes(world, status.run_id, "a")) == ("completed", ["displaced", "succeeded"])
+
+
+def test_what_a_displaced_call_had_charged_still_counts(world):
+    assert world.run({"a": call(world, "charge and exit")}).usage.cost == 5
+
+
+def test_large_inputs_are_not_leased_faster_than_they_can_be_sent(world):
+    each = many(world, 40)
+    each["with"]["padding"] = "${{ input.text }}"
+    status = world.run({"each": each}, {"text": "x" * 500_000})
+    assert (status.state, len(world.events(status.run_id, "step_leased"))) == ("completed", 40)
 
 
 def test_a_call_that_finds_no_memory_goes_again_alone(world):
@@ -179,7 +213,7 @@ def test_a_call_that_would_change_the_process_goes_alone_and_no_other_sees_it(wo
     assert status.steps["b"].output["value"] == [str(Path.cwd()), None]
 
 
-@pytest.mark.parametrize("act", ["umask", "locale"])
+@pytest.mark.parametrize("act", ["umask", "locale", "chdir in a pool"])
 def test_no_result_counts_from_a_process_whose_settings_were_changed(world, act):
     status = world.run({"a": call(world, "stand by"), "b": call(world, act, 2)})
     assert [outcomes(world, status.run_id, name) for name in "ab"] == [["displaced", "succeeded"]] * 2
@@ -209,7 +243,8 @@ def test_a_displaced_call_of_a_stopping_run_still_finishes(world):
 
     run = world.start({"a": call(world, "stand by")})
     world.tick_with(cancel)
-    assert (states(status := world.engine.status(run)), status.state) == ({"a": "succeeded"}, "cancelled")
+    status = world.engine.status(run)
+    assert (status.state, status.steps["a"].output["value"]) == ("cancelled", True)  # it saw that at once
 
 
 @pytest.mark.parametrize(

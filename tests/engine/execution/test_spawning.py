@@ -59,6 +59,12 @@ def test_a_registry_is_imported_by_name(world, module):
     assert world.run(STEP).steps["a"].output["n"] not in (0, os.getpid())
 
 
+def test_a_slow_start_takes_nothing_from_a_calls_timeout(world, module):
+    module.write_text("import time\ntime.sleep(0.5)\n" + MODULE)
+    run = world.start({"a": STEP["a"] | {"timeout": "300ms", "retry": {"attempts": 1}}})
+    assert world.settle(run, every="1s").state == "completed"
+
+
 def test_one_that_has_no_name_is_sent_by_value(world):
     world.restart(in_a_notebook("from a closure"), start_method="spawn")
     step = world.ticked(world.start(STEP)).steps["a"]

@@ -1,5 +1,9 @@
 """Throttles hold over runs and workers, use what they allow, and hold up nothing else."""
 
+import json
+from dataclasses import replace
+from unittest.mock import ANY
+
 import pytest
 from pydantic import ValidationError
 
@@ -7,17 +11,20 @@ from support.world import POLICY, on_sqlite, states, step, waits
 from tickseal import Engine, Settings
 from tickseal.engine.execution.call import call
 from tickseal.engine.scheduling.throttle import KIND
+from tickseal.errors import InvalidInput
+from tickseal.operations.ticks import LONG_TICK
 from tickseal.store import open_store
-from tickseal.store.port import NO_TENANT, DocumentKey
+from tickseal.store.port import NO_TENANT, DocumentKey, RunKey
 from tickseal.testing.inline import Answer, InlineExecutor
 
 
 class Provider:
     """Workers on the manual clock, whose calls take `takes_ms` of it."""
 
-    def __init__(self, world, takes_ms=0, **throttle):
+    def __init__(self, world, takes_ms=0, second=None, **throttle):
         self.world, self.takes_ms, self.times = world, takes_ms, []
         throttles = {"own": {"handlers": ["t.add"], **throttle}}
+        throttles |= {"second": {"handlers": ["t.*"], **second}} if second else {}
         self.settings = Settings.model_validate(POLICY | {"throttles": throttles, "processes": 100})
         self.first = self.worker()
 
@@ -102,6 +109,79 @@ def test_a_long_list_does_not_keep_another_run_from_its_permit(world):
     assert world.engine.status(short).state == "completed"
 
 
+@on_sqlite
+@pytest.mark.parametrize("first", [{"in_flight": 4}, {"in_flight": 1}, {"rate": "3/s"}])
+def test_two_throttles_on_one_step_give_the_tighter_limit(world, first):
+    provider = Provider(world, 1000, {"in_flight": 2}, **first)
+    runs = [world.start({"a": step()}) for _ in range(20)]
+    provider.work(20)
+    at_once = min(first.get("in_flight", 2), 2)
+    assert (provider.most_within(1000), provider.times[-1] - provider.times[0] < 21_000 / at_once) == (
+        at_once,
+        True,
+    )
+    assert max(len(world.events(run, "step_waiting")) for run in runs) <= 4
+
+
+@on_sqlite
+def test_a_new_worker_takes_over_the_line_at_once(world):
+    provider = Provider(world, 300, rate="1000/d", in_flight=2)
+    for _ in range(30):
+        world.start({"a": step()})
+    provider.first.run_workflow_tick(should_stop=lambda: len(provider.times) >= 4)
+    provider.work(30, [provider.worker()])
+    assert provider.times[-1] - provider.times[0] < 5000
+
+
+@on_sqlite
+def test_workflows_take_turns_at_a_throttle(world):
+    provider = Provider(world, rate="5/s")
+    for _ in range(50):
+        world.start({"a": step()}, name="backlog")
+    provider.work(5)
+    other = world.start({"a": step()})
+    provider.work(10)
+    assert world.engine.status(other).state == "completed"
+
+
+@on_sqlite
+def test_a_process_that_has_every_place_leaves_one_for_another_that_waits(world):
+    provider = Provider(world, 200, in_flight=1)
+    long, other = world.start(each(100), name="long"), provider.worker()
+    short = world.start({"a": step()})
+
+    def look_in(*_):
+        if provider.times and world.engine.status(short).state != "completed":
+            other._ticker._tick(replace(LONG_TICK, only=[RunKey("default", short)]))
+
+    collect = provider.first._ticker.runtime.executor.collect
+    provider.first._ticker.runtime.executor.collect = lambda wait_ms: look_in() or collect(wait_ms)
+    provider.first.drive(long, look_in, lambda: len(provider.times) >= 15)
+    assert world.engine.status(short).state == "completed"
+
+
+@on_sqlite
+def test_the_document_does_not_grow_with_the_workers_that_have_used_it(world):
+    provider = Provider(world, rate="100000/d")
+    for _ in range(30):
+        world.start({"a": step()})
+        provider.worker().run_workflow_tick()
+    assert json.loads(world.store.document(DocumentKey(NO_TENANT, KIND, "own")).body) == {
+        "begun": [[ANY, 30]],
+        "holdings": {},
+    }
+
+
+@on_sqlite
+def test_a_pattern_that_matches_no_handler_is_refused(world):
+    world.start({"a": step()})
+    world.restart(throttles={"own": {"handlers": ["t.*", "bnak.*"], "rate": "2/s"}})
+    assert "which matches no handler" in world.tick().notes[0]
+    for refused in (lambda: world.start({"b": step()}), world.engine.check_deploy):
+        with pytest.raises(InvalidInput, match=r"'bnak.\*', which matches no handler"):
+            refused()
+
+
 def test_the_places_of_a_dead_worker_come_back_once_its_calls_must_be_over(world):
     def die(*_):
         provider.first._ticker.runtime.throttles.clear()  # so that it gives nothing back
@@ -149,7 +229,8 @@ def test_a_throttled_step_is_cancelled_with_its_run_and_goes_on_if_the_throttle_
 
 
 @pytest.mark.parametrize(
-    "body", [b"[", b'{"x": {"worker": "w", "at": 99999999999999, "paused_until": 99999999999999}}']
+    "body",
+    [b"[", b'{"holdings": {"x": {"worker": "w", "at": 99999999999999, "paused_until": 99999999999999}}}'],
 )
 @on_sqlite
 def test_a_damaged_document_or_a_wrong_clock_stops_nothing(world, body):

@@ -100,7 +100,8 @@ class Attempt:
         if handler.config_model:
             config_data, what = bytes(self._request.config), f"The config of {handler.uses}"
             self.context.config = arguments.parsed(handler.config_model, config_data, what)
-        return arguments.parsed(handler.input_model, self._input_data, f"The input of {handler.uses}")
+        data, self._input_data = self._input_data, b""  # which a call that waits need not hold
+        return arguments.parsed(handler.input_model, data, f"The input of {handler.uses}")
 
     def _stored(self, answer: Any) -> bytes:
         finder, cost = SecretFinder(self._secrets) if self._secrets else None, self.context.cost

@@ -19,6 +19,8 @@ class Terms(Struct):
     secrets: list[str] = []  # to mask in what its process writes
     # If it has a permit: how long that lasts. It does not begin later, and `collect` says when it has begun.
     permit_ms: int | None = None
+    delay_ms: int = 0  # how late it may begin and still have its whole timeout
+    is_cancelled: bool = False  # already
 
 
 class Vacancy(Struct):

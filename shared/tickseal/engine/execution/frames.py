@@ -2,7 +2,6 @@
 
 import socket
 import struct
-import time
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -18,10 +17,11 @@ REPLY = 5
 LAST_REPLY = 6  # and the process must take no further call
 SKIPPED = 7  # the call had no ticket
 UNFIT = 8  # why a spawned process could not load the handlers
+CHARGED = 9  # all that a shared call has charged so far, in case its process is ended
 
 _HEADER = struct.Struct("=BQI")  # the kind, the call's number and the length of the rest
-_ORDER = struct.Struct("=dd??")
-_READ_BYTES = 2**16
+_ORDER = struct.Struct("=ddd???")
+_READ_BYTES = 2**18
 
 Frame = tuple[int, int, bytes]  # the kind, the call's number and the rest
 
@@ -30,12 +30,14 @@ class Order(Struct):
     """The terms of one call. Times are those of `time.monotonic`, which is the same in every process."""
 
     begin_by_s: float
-    kill_at_s: float
+    timeout_s: float  # from when it begins
+    end_by_s: float  # however late that is
     reports_begun: bool
     has_secrets: bool
+    is_cancelled: bool
 
-    def left_s(self) -> float:
-        return max(self.kill_at_s - time.monotonic(), 0)
+    def kill_at_s(self, begins_at_s: float) -> float:
+        return min(begins_at_s + self.timeout_s, self.end_by_s)
 
     def encoded(self) -> bytes:
         return _ORDER.pack(*astuple(self))
@@ -46,7 +48,7 @@ def order_and_request(data: bytes) -> tuple[Order, bytes]:
 
 
 class Channel:
-    """Whether it waits depends on its socket. If that does not block, call `flush` while `has_unsent`."""
+    """Whether it waits depends on its socket. If that does not block, call `flush` while bytes are unsent."""
 
     def __init__(self, stream: socket.socket) -> None:
         self.stream = stream
@@ -54,8 +56,8 @@ class Channel:
         self._unread = bytearray()
 
     @property
-    def has_unsent(self) -> bool:
-        return bool(self._unsent)
+    def unsent_bytes(self) -> int:
+        return len(self._unsent)
 
     @property
     def is_in_mid_frame(self) -> bool:

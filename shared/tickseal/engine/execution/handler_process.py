@@ -25,6 +25,9 @@ from tickseal.engine.execution.serving.ends import Descriptors
 from tickseal.engine.execution.starters import Starter
 from tickseal.run.attempts import Group
 
+# How long a process with no call left may stay blocked, or take to start, while its place is wanted.
+BLOCKED_S_MAX, START_S_MAX = 5, 60
+
 
 @dataclass(eq=False, slots=True)
 class Call:
@@ -34,9 +37,10 @@ class Call:
     secrets: list[str]
     group: Group | None
     order: Order
+    kill_at_s: float  # at the latest, given what is known of when it began
     process: "HandlerProcess | None" = None
     sent_at_s: float = 0
-    is_cancelled: bool = False
+    cost: float = 0  # that it has reported so far
 
 
 class HandlerProcess:
@@ -47,8 +51,9 @@ class HandlerProcess:
         self.is_retired = False  # it gets no new call, and ends with its last
         self.skips = 0  # calls that were taken back, and that it has not yet come to
         self.unfit: str | None = None
-        self.moved_at_s = 0.0  # when it was last seen to take in what it is sent
+        self.moved_at_s = time.monotonic()  # when it was last seen to take in what it is sent
         self.replying_at_s = 0.0  # when it was last seen in the middle of a long reply
+        self.kept_until_s = 0.0  # for a call that it was too late for, and that will come again
         self._tickets_to_give = 0
         self._unbegun: deque[Call] = deque()  # as far as is known
         with ExitStack() as on_failure:
@@ -69,6 +74,12 @@ class HandlerProcess:
     def takes_calls(self) -> bool:
         return not (self.skips or self.is_retired)
 
+    def is_in_use(self, now_s: float) -> bool:
+        """Whether it must not be ended to make room for another."""
+        patience_s = BLOCKED_S_MAX if self.is_ready else START_S_MAX
+        is_catching_up = self.skips > 0 and now_s - self.moved_at_s < patience_s
+        return bool(self.calls) or is_catching_up or now_s < self.kept_until_s
+
     def add(self, call: Call) -> None:
         """The call is sent by the next `flush`."""
         call.process, call.sent_at_s = self, time.monotonic()
@@ -76,8 +87,6 @@ class HandlerProcess:
         self._unbegun.append(call)
         self._tickets_to_give += 1
         self.channel.add(frames.CALL, call.number, call.order.encoded() + call.request)
-        if call.is_cancelled:
-            self.channel.add(frames.CANCEL, call.number, call.order.encoded())
 
     def flush(self) -> None:
         self._give_tickets()

@@ -7,12 +7,15 @@ from tickseal.engine.execution.protocol import request_for, result_of
 from tickseal.engine.scheduling.held_run import Flight, HeldRun
 from tickseal.engine.scheduling.options import Runtime
 from tickseal.engine.scheduling.scheduler import Scheduler
-from tickseal.run.attempts import DEFERRAL_MS_MIN, Job, Result
+from tickseal.run.attempts import DEFERRAL_MS_MIN, GRACE_MS, Job, Result
 from tickseal.run.fields import error
+
+DELAY_MS_MAX = GRACE_MS * 3 // 10  # of a lease's grace, what a process that is slow to start may use
 
 
 class Flights:
-    def __init__(self, runtime: Runtime, scheduler: Scheduler) -> None:
+    def __init__(self, runtime: Runtime, scheduler: Scheduler, ends_at: int) -> None:
+        self._ends_at = ends_at
         self._deployment, self._executor = runtime.deployment, runtime.executor
         self._throttles, self._clock = runtime.throttles, runtime.ledger.clock
         self._scheduler = scheduler
@@ -35,6 +38,8 @@ class Flights:
             return
         access = self._deployment.access_for(run.tenant, job.node)
         terms = Terms(job.kill_at - now, job.need.group, access.masked_texts())
+        terms.delay_ms = max(0, min(DELAY_MS_MAX, self._ends_at - job.kill_at, job.deadline - job.kill_at))
+        terms.is_cancelled = held.is_stopping(job)
         if job.need.throttles:
             terms.permit_ms = min(self._throttles[name].lapses_at for name in job.need.throttles) - now
         self._executor.submit(flight, request_for(run, job, access), terms)

@@ -118,30 +118,35 @@ class HeldRun:
 
     def line_up_for_permits(self) -> None:
         """Join the lines of the throttles that its steps wait for, and leave the others."""
-        if not self._throttles or self.lacks in ("steps", "room"):  # it keeps its place until it can use it
-            return
         state = self.journal.state
-        awaited = () if self.lacks or state.run.blocked else state.first_throttled()
         for name, throttle in self._throttles.items():
-            throttle.note_turn(self.key, waits=name in awaited)
+            if self.lacks in ("steps", "room"):
+                throttle.note_delay(self.key)
+            else:
+                waits = not (self.lacks or state.run.blocked) and name in state.first_throttled()
+                throttle.note_turn(self.key, self.lane, waits=waits)
+
+    def is_stopping(self, job: Job) -> bool:
+        """Whether the run, or the list that this call is for, is stopping."""
+        state = self.journal.state
+        step = state.steps.get(job.step) if state.has_stopping_work else None
+        return step is not None and state.is_winding_down(step)
 
     def cancel_calls(self) -> None:
         """Tell the calls in flight that the run or their list is stopping, and end those that are pure."""
         state = self.journal.state
-        if not (self.calls and state.has_stopping_work):
-            return
-        for flight in self.calls.values():
-            step = None if flight.is_cancelled else state.steps.get(flight.job.step)
-            if step and state.is_winding_down(step):
+        for flight in self.calls.values() if state.has_stopping_work else ():
+            job = flight.job
+            if not flight.is_cancelled and self.is_stopping(job):
                 flight.is_cancelled = True
-                flight.is_ended_early = not (flight.job.node.is_external or step.must_finish)
+                flight.is_ended_early = not (job.node.is_external or state.steps[job.step].must_finish)
                 self._executor.cancel(flight, ends_it=flight.is_ended_early)
 
     def turn_is_in_doubt(self) -> None:
         self.failures += 1
         self.forget()
         for throttle in self._throttles.values():
-            throttle.note_turn(self.key, waits=False)
+            throttle.note_turn(self.key, self.lane, waits=False)
 
     def forget(self) -> None:
         self._phase = Phase.IN_DOUBT
@@ -202,7 +207,7 @@ class HeldRun:
         may_deliver = turn.now < allowance.ends_at and self.outbox.has_work(state)
         if decision.jobs or self.calls or wants_more or may_deliver:
             return None
-        permit_at = self._throttles.permit_at(self.key, state.first_throttled(), turn.now)
+        permit_at = self._throttles.permit_at(self.key, self.lane, state.first_throttled(), turn.now)
         times = (outlook.due_at(state, turn.now, permit_at), self.outbox.due_at(state, turn.now))
         # A run whose step did not fit in this tick keeps its place, so that it is first in the next.
         return Parking(min((at for at in times if at is not None), default=None), decision.lacks == "time")

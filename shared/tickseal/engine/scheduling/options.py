@@ -8,6 +8,7 @@ from tickseal.engine.delivery.background import Background
 from tickseal.engine.delivery.outbox import Receiver
 from tickseal.engine.execution.deployment import Deployment
 from tickseal.engine.execution.executor import Executor
+from tickseal.engine.scheduling.rechecks import Rechecks
 from tickseal.engine.scheduling.throttle import Throttles
 from tickseal.journal.journal import Ledger
 from tickseal.run.fields import ObstacleKind
@@ -27,6 +28,7 @@ class Runtime:
     executor: Executor
     gateway: Receiver
     throttles: Throttles
+    rechecks: Rechecks
     background: Background = field(default_factory=Background)
 
 
@@ -38,7 +40,7 @@ class TickOptions:
     sweeps: bool = False  # look in the index too, after `only`
     helpers: Mapping[RunKey, int] = field(default_factory=dict)  # how many more ticks each run may call in
     sweeps_while_waiting: bool = False  # and even without `sweeps`, while a call of this tick is slow
-    recheck_at: int | None = 0  # from then on, also look at blocked and leased runs that are not due yet
+    recheck_at: int | None = 0  # from then on, also look at parked runs that may move before they are due
     is_watchdog: bool = False  # it is the tick that a stack runs every 15 minutes, whatever else happens
     observe: Observer | None = None  # is given the events of each record, once that is durable
     should_stop: Callable[[], bool] = bool  # once it gives true, nothing new starts

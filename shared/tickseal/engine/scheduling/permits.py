@@ -1,10 +1,11 @@
-"""A throttle's document, in which each worker notes what it holds, and the sums that say what is left.
+"""A throttle's document, and the sums that say how many permits are left.
 
-A worker only ever replaces its own entry, so a write that is repeated changes nothing. Every part of an entry
-lapses at a time that the entry itself gives, so a dead worker's permits come back.
+It has when calls began, and an entry for each worker that holds something. A worker replaces only its own
+entry. Every part of an entry lapses at a time that the entry gives, so a dead worker holds nothing for long.
 """
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,7 +14,9 @@ from tickseal.settings.throttles import ThrottleSettings
 LAPSE_MS = 5_000  # a call begins within this of the date of its permit, or not at all
 # A call counts against the rate for this much longer than the window, as the provider sees it a little later.
 MARGIN_MS = 30
-AHEAD_MS_MAX = 60_000  # an entry that is dated further ahead is from a wrong clock
+PATIENCE_MS = 1_000  # after this long without a place in flight, a worker has one left for it
+AHEAD_MS_MAX = 60_000  # what is dated further ahead is from a wrong clock
+_TIMES_IN_A_WINDOW = 200  # times of calls are rounded up to one of so many, which bounds the document
 _NEVER = 2**62
 
 
@@ -27,8 +30,22 @@ class Holding:
     starting: int = 0  # used, for calls that are not yet known to have begun
     calls: int = 0  # in flight, with those that are starting
     calls_until: int = 0  # by when those have all been ended
-    begun: list[tuple[int, int]] = field(default_factory=list)  # by when, and how many
     paused_until: int = 0
+    wants_since: int | None = None  # a place in flight
+
+    def until(self) -> int:
+        """When nothing is left of it."""
+        has_permits = self.unused or self.starting or self.wants_since is not None
+        has_places = self.unused or self.calls
+        return max(
+            self.at + LAPSE_MS if has_permits else 0, self.calls_until if has_places else 0, self.paused_until
+        )
+
+
+@dataclass
+class Sheet:
+    begun: list[tuple[int, int]] = field(default_factory=list)  # by when, and how many calls
+    holdings: dict[str, Holding] = field(default_factory=dict)
 
 
 class Supply(NamedTuple):
@@ -42,37 +59,47 @@ def window_ms(settings: ThrottleSettings) -> int:
     return settings.parsed_rate.window_ms + MARGIN_MS if settings.parsed_rate else 0
 
 
-def counts_yet(holding: Holding, settings: ThrottleSettings, now: int) -> bool:
-    until = max(holding.at + LAPSE_MS + window_ms(settings), holding.calls_until, holding.paused_until)
-    return holding.at <= now + AHEAD_MS_MAX and now < until
+def brought_up_to_date(sheet: Sheet, settings: ThrottleSettings, begun_at: Iterable[int], now: int) -> Sheet:
+    """The sheet with these calls added, and without what no longer counts.
+
+    The permits of an entry that has lapsed count as used, since its worker may have died before it said so.
+    """
+    window, begun, holdings = window_ms(settings), Counter(dict(sheet.begun)), {}
+    step_ms = max(1, window // _TIMES_IN_A_WINDOW)
+    begun.update(at + -at % step_ms for at in begun_at)
+    for name, holding in sheet.holdings.items():
+        if holding.at > now + AHEAD_MS_MAX:
+            continue
+        if now < holding.until():
+            holdings[name] = holding
+        else:
+            at = holding.at + LAPSE_MS
+            begun[at + -at % step_ms] += holding.unused + holding.starting
+    latest = now + step_ms + AHEAD_MS_MAX
+    counts = [(at, count) for at, count in begun.items() if window and count and now - window < at <= latest]
+    return Sheet(sorted(counts), holdings)
 
 
 def supply(
-    settings: ThrottleSettings,
-    own: Holding,
-    others: Mapping[str, Holding],
-    now: int,
-    is_dead: Callable[[str], bool],
+    settings: ThrottleSettings, others: Sheet, own: Holding, now: int, is_dead: Callable[[str], bool]
 ) -> Supply:
-    """How many more permits may be taken now, beyond all that these entries hold."""
-    holdings = [own, *others.values()]
+    """How many more permits may be taken now, beyond all that is held."""
+    holdings = [own, *others.holdings.values()]
     if (paused_until := max(each.paused_until for each in holdings)) > now:
         return Supply(0, paused_until)
     by_rate = by_places = Supply(_NEVER, _NEVER)
     if rate := settings.parsed_rate:
         window = window_ms(settings)
-        held = [(at + window, count) for each in holdings for at, count in each.begun]
+        held = [(at + window, count) for at, count in others.begun]
         held += [(each.at + LAPSE_MS + window, each.unused + each.starting) for each in holdings]
-        by_rate = _left(rate.calls, held, now)
-        by_rate = by_rate._replace(
-            depends_on_others=any(each.unused or each.starting for each in others.values())
-        )
+        is_open = any(each.unused or each.starting for each in others.holdings.values())
+        by_rate = _left(rate.calls, held, now)._replace(depends_on_others=is_open)
     if settings.in_flight:
-        alive = [own, *(each for each in others.values() if not is_dead(each.worker))]
-        held = [(each.calls_until, each.calls + each.unused) for each in alive]
-        by_places = _left(settings.in_flight, held, now)._replace(
-            is_full=True, depends_on_others=len(alive) > 1
-        )
+        alive = [each for each in others.holdings.values() if not is_dead(each.worker)]
+        held = [(each.calls_until, each.calls + each.unused) for each in (own, *alive)]
+        first_since = min(now - PATIENCE_MS, own.wants_since or now)
+        held += [(each.at + 2 * PATIENCE_MS, 1) for each in alive if (each.wants_since or now) < first_since]
+        by_places = _left(settings.in_flight, held, now)._replace(is_full=True, depends_on_others=bool(alive))
     return by_rate if by_rate.permits <= by_places.permits else by_places
 
 

@@ -1,11 +1,11 @@
 """The runs that are due and wait for a place in a tick, in a lane for each workflow."""
 
 from collections import deque
-from collections.abc import Iterable, KeysView
+from collections.abc import Callable, Iterable, KeysView
 from typing import TypeAlias
 
 from tickseal.base.clock import has_come
-from tickseal.store.port import DocumentKey, RunKey, Store
+from tickseal.store.port import DocumentKey, Due, RunKey, Store
 
 DUE_AT_ONCE_MAX = 10_000
 RECHECK_EVERY_MS = 2_000
@@ -17,12 +17,20 @@ Lane: TypeAlias = tuple[str, str]
 
 
 class ReadyQueue:
-    def __init__(self, store: Store, first: Iterable[RunKey], recheck_at: int | None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        first: Iterable[RunKey],
+        recheck_at: int | None,
+        worth_reading: Callable[[list[Due]], list[Due]],
+    ) -> None:
         """The queue starts with the `first` runs.
 
-        From `recheck_at` on, `fill` also adds blocked and leased runs that are not due yet.
+        From `recheck_at` on, `fill` also adds the blocked, leased and throttled runs that are not due yet,
+        as far as they are `worth_reading`.
         """
         self._store = store
+        self._worth_reading = worth_reading
         self.recheck_at = recheck_at
         self._waiting: dict[Lane, deque[RunKey]] = {}  # the lane whose turn is next comes first
         self._present: set[RunKey] = set()  # waiting, or taken and not yet released
@@ -80,9 +88,8 @@ class ReadyQueue:
         due = self._store.due(now, DUE_AT_ONCE_MAX)
         if self.recheck_at is not None and has_come(self.recheck_at, now, RECHECK_EVERY_MS):
             self.recheck_at = now + RECHECK_EVERY_MS
-            # Take the blocked and leased runs whatever their `due_at`, as the clock that parked them may have
-            # been ahead.
-            due += self._store.due(_END_OF_TIME, DUE_AT_ONCE_MAX, recheck_only=True)
+            # Whatever their `due_at`, as the clock that parked them may have been ahead.
+            due += self._worth_reading(self._store.due(_END_OF_TIME, DUE_AT_ONCE_MAX, recheck_only=True))
         for entry in due:
             if entry.key not in self._present and isinstance(entry.key, RunKey):
                 self.add(entry.key, (entry.key.tenant, entry.workflow))

@@ -75,7 +75,8 @@ class RunRoom:
         if throttle in self._spare_permits or throttle not in throttles:
             return True
         with self._room.lock:
-            if not throttles[throttle].take(self._key, self._permits.count(throttle), timeout_ms):
+            taken, is_called = self._permits.count(throttle), throttles.has_called(self._key)
+            if not throttles[throttle].take(self._key, taken, timeout_ms, is_called=is_called):
                 return False
         self._permits.append(throttle)
         self._spare_permits.append(throttle)

@@ -35,6 +35,7 @@ from tickseal.store.port import DocumentKey, RunKey
 SLOW_CALL_MS = 250  # while a call has taken this long, a tick that was woken for some runs takes others too
 # A round's calls start only when all its turns are over, so it is kept about as short as a commit allows.
 TURNS_MIN, TURNS_MAX, TURNS_FOR_EACH_WRITE_MS = 8, 256, 32
+NEAR_PERMIT_MS = 2_000
 SCHEDULES_CHECK_EVERY_MS = 60_000
 POLL_PAUSE_MS_MAX = 5_000
 STORE_TRIES = 3
@@ -53,13 +54,15 @@ class Tick:
         self._journals = JournalCache(self._ledger)
         now = self._clock.now_ms()
 
-        self._queue = ReadyQueue(self._store, options.only or (), options.recheck_at)
+        self._queue = ReadyQueue(
+            self._store, options.only or (), options.recheck_at, runtime.rechecks.worth_reading
+        )
         self._result = TickResult(parked=self._queue.parked)
         bounds = self._bounds = Bounds(options, now + options.max_ms, self._result)
         scheduler = self._scheduler = Scheduler(
             self._queue, self._hold, max_steps=options.max_steps, poll_ms=self._store.poll_ms
         )
-        self._flights = Flights(runtime, scheduler)
+        self._flights = Flights(runtime, scheduler, bounds.ends_at)
         self._tasks = Tasks(runtime, bounds, scheduler, self._journals, self._wakeups)
         self._waiter = Waiter(runtime, bounds, scheduler, self._flights, self._tasks, self._wakeups)
 
@@ -68,7 +71,7 @@ class Tick:
         self._sweeps = options.only is None or options.sweeps
         self._helpers = dict(options.helpers)
         self._woken: set[RunKey] = set()  # the runs that were parked with a wake-up of their own
-        self._poll_at = 0
+        self._poll_at = self._poll_took_ms = 0
         self._rechecks = options.recheck_at is not None and has_come(
             options.recheck_at, now, RECHECK_EVERY_MS
         )
@@ -83,10 +86,12 @@ class Tick:
             throttle.begin_tick(keeps_line=self._sweeps or self._options.sweeps_while_waiting)
         try:
             while True:
-                records = result.records
+                records, steps = result.records, result.steps
                 self._poll(self._clock.now_ms())
                 self._tasks.do(has_calls=bool(self._flights))
                 self._work()
+                if result.steps > steps:
+                    self._wait_for_near_permit()
                 # A stale index may name runs for ever, so look again only after progress.
                 if result.records == records or not self._bounds.is_open(self._clock.now_ms()):
                     break
@@ -100,6 +105,8 @@ class Tick:
         result.more = result.records > 0 and bool(self._queue.lanes or still_due)
         if result.more and (self._queue.lanes or still_due - self._woken):
             self._ledger.wake(Wake(None, now))
+        if result.steps and result.permit_at is not None:  # another container may not know who is in line
+            self._ledger.wake(Wake(None, result.permit_at, rechecks=True))
         self._wakeups.finish(self._bounds.ends_at - now)
         if self._outage and not result.records:
             raise self._outage
@@ -143,6 +150,8 @@ class Tick:
         self._scheduler.mark_quiet_runs_stale(now)
         is_waiting = self._options.sweeps_while_waiting and self._flights.oldest_ms(now) >= SLOW_CALL_MS
         reads_index = self._sweeps or (is_waiting and self._executor.vacancy().calls > 0)
+        if is_waiting and self._throttles and self._queue.recheck_at is None:
+            self._queue.recheck_at = 0  # runs that other ticks have parked may wait for this one's places
         try:
             if is_open:
                 self._tasks.documents |= self._misdated_schedules(now) | self._queue.fill(
@@ -151,8 +160,10 @@ class Tick:
         except Unavailable as outage:
             self._outage = outage
         # Reading a long backlog takes long, and must leave most of the time for working it off.
+        # One slow read may only have waited for a lock, so the quicker of the last two counts.
         took_ms = self._clock.now_ms() - now
-        self._poll_at = now + took_ms + max(self._store.poll_ms, min(20 * took_ms, POLL_PAUSE_MS_MAX))
+        usual_ms, self._poll_took_ms = min(took_ms, self._poll_took_ms), took_ms
+        self._poll_at = now + took_ms + max(self._store.poll_ms, min(10 * usual_ms, POLL_PAUSE_MS_MAX))
 
     def _misdated_schedules(self, now: int) -> dict[DocumentKey, int]:
         check_at = self._check_schedules_at
@@ -169,11 +180,25 @@ class Tick:
         """Wake the runs for which there are permits now, and bring the throttles' documents up to date."""
         for name, throttle in self._throttles.items():
             try:
-                self._scheduler.wake(throttle.call_next() if is_open else ())
+                for key, place in throttle.call_next().items() if is_open else ():
+                    self._scheduler.wake([key], place.lane)
                 throttle.settle(is_leaving=is_leaving)
             except (Corrupt, Unavailable) as fault:
                 throttle.rest()
                 self._result.note(f"The throttle {name} could not be read or written. {fault}")
+
+    def _wait_for_near_permit(self) -> None:
+        """A queue delays a wake-up by whole seconds, which would halve a rate such as 50 a second."""
+        if not self._options.sweeps_while_waiting:
+            return
+        self._serve_throttles(is_open=False, is_leaving=True)
+        permit_at, now = self._throttles.next_at, self._clock.now_ms()
+        if (
+            permit_at is not None
+            and now < permit_at <= now + NEAR_PERMIT_MS
+            and self._bounds.is_open(permit_at)
+        ):
+            self._clock.sleep_ms(permit_at - now)
 
     def _hold(self, key: RunKey, lane: Lane) -> HeldRun:
         return HeldRun(self._journals.hold(key), lane, self._runtime)
@@ -236,6 +261,7 @@ class Tick:
             self._result.note_run(key, f"is blocked at step {blocked.step}. " + blocked.advice)
         elif held.lacks == "time":
             self._result.note_run(key, "has a step whose timeout does not fit in what is left of this tick.")
+        self._runtime.rechecks.note_parked(journal)
         self._journals.release(journal)
         self._scheduler.release(held, journal.head.due_at, math.inf if held.lacks == "time" else None)
 

@@ -3,6 +3,7 @@
 import socket
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from tickseal.catalog.registry import Registry
 from tickseal.engine.execution import frames
 from tickseal.engine.execution.call import call
-from tickseal.engine.execution.frames import Frame, order_and_request
+from tickseal.engine.execution.frames import Frame, Order, order_and_request
 from tickseal.engine.execution.processes import flush_output
 from tickseal.engine.execution.serving.ends import Ends, set_alarm
 
@@ -22,7 +23,13 @@ def serve(registry: Registry, ends: Ends) -> None:
 
 class _Watch(NamedTuple):
     is_cancelled: Callable[[], bool]
-    left_s: Callable[[], float]
+    kill_at_s: float
+
+    def left_s(self) -> float:
+        return max(self.kill_at_s - time.monotonic(), 0)
+
+    def charged(self, cost: float) -> None:
+        """Its reply says so."""
 
 
 class _Server:
@@ -51,12 +58,14 @@ class _Server:
             if kind != frames.CALL or self._is_spent or not self._ends.may_begin(number, order):
                 continue
             self._number = number
-            set_alarm(order.kill_at_s)
+            kill_at_s = order.kill_at_s(time.monotonic())
+            watch = _Watch(partial(self._is_cancelled, number, order), kill_at_s)
+            set_alarm(kill_at_s)
             reply = call(
                 self._registry,
                 request,
                 self._spend,
-                _Watch(partial(self._is_cancelled, number), order.left_s),
+                watch,
             )
             set_alarm(None)
             with self._reading:
@@ -68,9 +77,9 @@ class _Server:
     def _spend(self) -> None:
         self._is_spent = True
 
-    def _is_cancelled(self, number: int) -> bool:
+    def _is_cancelled(self, number: int, order: Order) -> bool:
         with self._reading:
-            if number != self._number:  # a thread that has outlived its call
+            if order.is_cancelled or number != self._number:  # the latter for a thread that outlives its call
                 return True
             self._frames += self._ends.channel.receive(socket.MSG_DONTWAIT)
             return any(frame[:2] == (frames.CANCEL, number) for frame in self._frames)

@@ -1,106 +1,99 @@
-"""One call in a shared process: what it has started, and what it may not do beside other calls."""
+"""One call in a shared process: its time, and the tasks, threads and processes that it has started."""
 
 import asyncio
-import os
-import sys
 import threading
-from concurrent.futures import Future
-from contextvars import ContextVar
-from types import ModuleType
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from typing import Any
 
+from tickseal.engine.execution.calling.event_loop import Loop
+from tickseal.engine.execution.executor import CALLS_IN_A_PROCESS_MAX
 from tickseal.engine.execution.frames import Order
-
-THREAD_NAME = "tickseal-shared"  # of the threads that the process lends to its calls
-
-_STARTS_PROCESS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty"}
-_CHANGES = {"os.chdir": "the folder", "os.putenv": "the environment", "os.unsetenv": "the environment"}
-_WATCHED = frozenset({*_STARTS_PROCESS, *_CHANGES})
-
-
-class MustGoAlone(BaseException):
-    """Raised in a call that tries to change what all the calls of its process have in common."""
 
 
 class SharedCall:
-    def __init__(self, number: int, order: Order) -> None:
+    """It is its handler's `Watch` too."""
+
+    def __init__(self, number: int, order: Order, on_charge: Callable[[int, float], object]) -> None:
         self.number = number
         self.order = order
+        self.cost = 0.0
+        self._on_charge = on_charge
+        self.began_at_s = 0.0
+        self.kill_at_s = order.end_by_s
         self.timer: asyncio.TimerHandle | None = None  # for its deadline, once it has begun
-        self.is_stopping = False  # its run or its list is
+        self.handler_task: asyncio.Task[Any] | None = None  # until its handler has ended
         self.is_overdue = False
-        self.was_kept_waiting = (
-            False  # the loop was blocked at its deadline, so its answer may have been there
-        )
         self.trespass: str | None = None  # what it tried to change
+
+        # What it has started, and may not have ended.
         self.tasks: set[asyncio.Task[Any]] = set()
-        self.lent_threads: set[Future[Any]] = set()
+        self.lent_threads: set[Future[Any]] = set()  # by the process, as for `to_thread`
+        self.pool_jobs: set[Future[Any]] = set()  # on an executor of its own
         self.own_threads: list[threading.Thread] = []
-        self._has_started_process = False  # whose own children cannot be followed
+        self.has_started_process = False
 
     def is_cancelled(self) -> bool:
-        return self.is_stopping or self.is_overdue
+        return self.order.is_cancelled or self.is_overdue
 
     def left_s(self) -> float:
-        return self.order.left_s()
+        return max(self.kill_at_s - time.monotonic(), 0)
+
+    def charged(self, cost: float) -> None:
+        self.cost = cost
+        self._on_charge(self.number, cost)
 
     @property
     def has_stopped(self) -> bool:
         """Whether all that it started is known to have ended."""
-        is_running = self.tasks or self.lent_threads or any(each.is_alive() for each in self.own_threads)
-        return not (is_running or self._has_started_process)
-
-    def refuse_change(self, what: str) -> None:
-        self.trespass = what
-        raise MustGoAlone(f"A call in a shared process may not change {what}.")
-
-    def note(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """Take note of an audit event that this call raised, or refuse it."""
-        if event in _CHANGES:
-            if not _changes_nothing(event, arguments):
-                self.refuse_change(_CHANGES[event])
-        else:
-            self._has_started_process = True
+        if (
+            self.tasks
+            or self.lent_threads
+            or self.pool_jobs
+            or any(each.is_alive() for each in self.own_threads)
+        ):
+            return False
+        return not (self.has_started_process and _has_live_children())
 
 
 current: ContextVar[SharedCall | None] = ContextVar("shared call", default=None)
 
 
-def guard_process() -> None:
-    """Watch what each call starts, and refuse its changes to the folder, environment and streams."""
-    pid, start_thread = os.getpid(), threading.Thread.start
+class SharedLoop(Loop):
+    """Notes which call each task and each job on a thread is for, so that its deadline can end them all."""
 
-    def own_call() -> SharedCall | None:
-        return current.get() if os.getpid() == pid else None  # a call's own child may do as it likes
+    def __init__(self) -> None:
+        super().__init__()
+        self._threads = ThreadPoolExecutor(2 * CALLS_IN_A_PROCESS_MAX)
 
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _WATCHED and (call := own_call()):
-            call.note(event, arguments)
+    def create_task(self, coroutine: Any, **options: Any) -> Any:  # type: ignore[override]
+        task = super().create_task(coroutine, **options)
+        if call := current.get():
+            call.tasks.add(task)
+            task.add_done_callback(call.tasks.discard)
+        return task
 
-    def start_noted_thread(self: threading.Thread) -> None:
-        if not self.name.startswith(THREAD_NAME) and (call := own_call()):
-            call.own_threads.append(self)
-        start_thread(self)
-
-    class GuardedSys(ModuleType):
-        """No audit event tells of `redirect_stdout`, which would capture what other calls print."""
-
-        def __setattr__(self, name: str, value: Any) -> None:
-            if (
-                name in ("stdin", "stdout", "stderr")
-                and value is not getattr(self, name)
-                and (call := own_call())
-            ):
-                call.refuse_change("a standard stream")
-            super().__setattr__(name, value)
-
-    sys.addaudithook(audit)
-    threading.Thread.start = start_noted_thread  # type: ignore[method-assign]
-    sys.__class__ = GuardedSys
+    def run_in_executor(self, executor: Executor | None, function: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
+        if executor:
+            future = executor.submit(function, *args)
+        else:
+            future = self._threads.submit(copy_context().run, function, *args)
+        if call := current.get():
+            jobs = call.pool_jobs if executor else call.lent_threads
+            jobs.add(future)
+            future.add_done_callback(jobs.discard)
+        return asyncio.wrap_future(future, loop=self)
 
 
-def _changes_nothing(event: str, arguments: tuple[Any, ...]) -> bool:
-    if event == "os.chdir":
-        return False
-    name, value, *_ = *arguments, None
-    return bool(os.environb.get(name) == value)
+def _has_live_children() -> bool:
+    """Nothing says which call a child process is for, so any counts."""
+    import psutil
+
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False
