@@ -133,8 +133,8 @@ class Ticker:
         with self._lock:
             result = Tick(self.runtime, options).run()
         # It is no reason to refuse the tick: a handler that is missing must stop only its own runs.
-        if result.steps and (fault := self._session.settings.throttle_fault(self._session.step_types())):
-            result.note(fault)
+        if result.steps and (note := self._session.settings.throttle_fault(self._session.step_types())):
+            result.note(note)
         return result
 
 
