@@ -73,6 +73,5 @@ if __name__ == "__main__":
     print(f"| Shape, in ms | {' | '.join(PARTS)} |\n|---|{'--:|' * len(PARTS)}")
     for name in WAYS:
         rounds = [parts_of(name) for _ in range(ROUNDS)]
-        print(
-            f"| `{name}` | {' | '.join(f'{median(each[part] for each in rounds) * 1000:,.0f}' for part in PARTS)} |"
-        )
+        cells = (f"{median(each[part] for each in rounds) * 1000:,.0f}" for part in PARTS)
+        print(f"| `{name}` | {' | '.join(cells)} |")

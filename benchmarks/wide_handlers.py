@@ -1,6 +1,6 @@
 """The handlers of `wide.py`, apart from it so that a command loads only what a project would."""
 
-import time
+import asyncio
 
 from pydantic import BaseModel
 
@@ -39,8 +39,8 @@ def shift(args: Text, ctx: Context) -> Text:
 
 
 @registry.handler("bench.wait", version=1, effect="external", tier="T1", idempotent=True)
-def wait(args: Number, ctx: Context) -> Number:
-    time.sleep(0.05)
+async def wait(args: Number, ctx: Context) -> Number:
+    await asyncio.sleep(0.05)
     return add(args, ctx)
 
 

@@ -75,11 +75,6 @@ class Scheduler:
         """The groups for which some run lacks room."""
         return {group for _, group in self._lines}
 
-    @property
-    def expects_more_results(self) -> bool:
-        """Whether the runs that want a turn all have results to record, and calls that may soon give more."""
-        return bool(self._eager) and all(held.ended_groups and held.calls for held in self._eager)
-
     def has_use_for_a_round(self, now: int, *, is_open: bool) -> bool:
         return bool(self._eager or self.timer_at <= now or (is_open and self._open_lanes(now)))
 

@@ -60,15 +60,9 @@ class Waiter:
         )
 
     def _linger(self, wait_ms_max: int) -> None:
-        """Wait a moment for more results, if they could share a write with those that have come.
-
-        That is worth the wait on a slow store.
-        """
+        """Wait a moment for more results to share the next round, which is worth it on a slow store."""
         until = self.runtime.ledger.clock.now_ms() + wait_ms_max
-        while (
-            self.scheduler.expects_more_results
-            and (wait_ms := until - self.runtime.ledger.clock.now_ms()) > 0
-        ):
+        while self.flights and (wait_ms := until - self.runtime.ledger.clock.now_ms()) > 0:
             if not self.flights.collect(wait_ms):
                 return
 
