@@ -203,8 +203,7 @@ class Scheduler:
             self._leave_line(held)
         if lacks not in ("steps", "room"):
             return
-        is_used_up = self._is_used_up(held, now)
-        if is_used_up and held.lane in self._queue.lanes and not (held.calls or held.can_deliver):
+        if self._may_be_sent_back(held, now):
             self._deactivate(held)
             self._sent_back[held.key] = held
             self._queue.send_back(held.key, held.lane)
@@ -213,7 +212,7 @@ class Scheduler:
         elif held.line is None:
             held.line = held.lane, held.group
             self._lines.setdefault(held.line, {})[held] = None
-            if is_used_up:
+            if self._is_used_up(held, now):
                 held.begin_slice(now)
 
     def _leave_line(self, held: HeldRun) -> None:
@@ -222,6 +221,11 @@ class Scheduler:
             if not self._lines[held.line]:
                 del self._lines[held.line]
         held.line = None
+
+    def _may_be_sent_back(self, held: HeldRun, now: int) -> bool:
+        """Whether it has had its slice, others of its lane are in the queue, and nothing keeps it here."""
+        is_wanted_here = held.calls or held.can_deliver
+        return not is_wanted_here and held.lane in self._queue.lanes and self._is_used_up(held, now)
 
     def _is_used_up(self, held: HeldRun, now: int) -> bool:
         steps = held.slice_steps
@@ -244,13 +248,8 @@ class Scheduler:
         allotments = []
         # A run with a result goes first, so that its next lease shares that record.
         for held in sorted(rooms, key=lambda held: not held.ended_groups):
-            steps = min(steps_each, steps_left)
-            if (
-                self._is_used_up(held, now)
-                and held.lane in self._queue.lanes
-                and not self._room_in(held.lane)
-            ):
-                steps = steps if held.calls else 0
+            makes_way = self._may_be_sent_back(held, now) and self._room_in(held.lane) <= 0
+            steps = 0 if makes_way else min(steps_each, steps_left)
             steps_left -= steps
             self._eager.pop(held, None)
             self._follow_ups.pop(held, None)
