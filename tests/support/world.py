@@ -3,8 +3,10 @@
 import json
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from pydantic import BaseModel
 
@@ -192,6 +194,12 @@ def states(status):
 
 def waits(status):
     return {wait.step: wait.reason for wait in status.waiting_for}
+
+
+def is_alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def eventually(condition):

@@ -107,8 +107,13 @@ def why_waiting(state: RunState, step: Step, wait: Wait) -> Explanation:
         case "throttled":
             return says(f"{name} waits for a permit of the throttle {step.throttle}.", *_KEEP_MOVING)
         case "retry":
-            is_deferred = step.attempts.state == "deferred"
-            subject = "It was told to" if is_deferred else f"Attempt {step.attempts.count} failed"
+            subject = f"Attempt {step.attempts.count} failed"
+            if step.attempts.state == "deferred":
+                subject = (
+                    "It was told to"
+                    if step.error and step.error.kind == "retry_after"
+                    else "It could not begin"
+                )
             return says(
                 f"{name} waits{until} to try again. {subject}: {last.removesuffix('.')}.", *_KEEP_MOVING
             )

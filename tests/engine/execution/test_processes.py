@@ -2,22 +2,15 @@
 
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from support.spawner import register_spawner, spawned
-from support.world import chain, eventually, on_sqlite, step, waits
+from support.world import chain, eventually, is_alive, on_sqlite, step, waits
 
 pytestmark = on_sqlite
-
-
-def is_alive(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def test_a_timeout_kills_the_handler_and_all_that_it_started(world):

@@ -1,19 +1,31 @@
 """How a spawned process comes by its handlers."""
 
 import os
+import subprocess
 import sys
 import threading
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
 
-from support.world import on_sqlite
+from support import waiting
+from support.world import eventually, is_alive, on_sqlite
 from tickseal import Context, Registry
 
 pytestmark = on_sqlite
 
 STEP = {"a": {"uses": "own.get@1"}}
+WORKER = """
+import sys
+from support.waiting import registry
+from support.world import POLICY
+from tickseal import Engine, ManualClock, Settings
+
+settings = Settings(**POLICY, start_method="spawn")
+Engine.open(sys.argv[1], registry, settings=settings, clock=ManualClock()).run_workflow_tick()
+"""
 MODULE = """
 import os, threading
 from pydantic import BaseModel
@@ -57,6 +69,23 @@ def in_a_notebook(value):
 
 def test_a_registry_is_imported_by_name(world, module):
     assert world.run(STEP).steps["a"].output["n"] not in (0, os.getpid())
+
+
+@pytest.mark.parametrize("uses", ["w.task", "w.plain"])
+def test_spawned_processes_die_with_a_killed_worker_and_the_next_takes_over_at_once(world, uses):
+    world.restart(waiting.registry)
+    order = {"folder": str(world.folder), "act": "block until told"}
+    run = world.start({"a": {"uses": f"{uses}@1", "with": order, "retry": {"attempts": 2}}})
+    with subprocess.Popen(
+        [sys.executable, "-c", WORKER, world.location], cwd=Path(__file__).parents[2]
+    ) as worker:
+        try:
+            [pid] = eventually(lambda: waiting.begun(world.folder).get("a"))
+        finally:
+            worker.kill()
+    eventually(lambda: not is_alive(pid))
+    (world.folder / "go").touch()
+    eventually(lambda: world.ticked(run).state == "completed")  # and the clock has not moved
 
 
 def test_a_slow_start_takes_nothing_from_a_calls_timeout(world, module):

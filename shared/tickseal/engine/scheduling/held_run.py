@@ -84,7 +84,8 @@ class HeldRun:
     @property
     def can_deliver(self) -> bool:
         """Messages go out only from a state that is known to be durable."""
-        return self._phase in (Phase.CURRENT, Phase.STALE) and self.outbox.has_work(self.journal.state)
+        is_durable = self._phase in (Phase.CURRENT, Phase.STALE) and self.journal.is_loaded
+        return is_durable and self.outbox.has_work(self.journal.state)
 
     def mark_stale(self) -> None:
         if self._phase is Phase.CURRENT:
