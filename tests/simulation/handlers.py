@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from tickseal import Context, Pending, Permanent, Registry, RetryAfter
 from tickseal.engine.execution.call import call
 from tickseal.engine.execution.executor import BEGUN, Vacancy
-from tickseal.engine.execution.protocol import BEGUN_TOO_LATE, TIMED_OUT, displaced, failure
+from tickseal.engine.execution.protocol import BEGUN_TOO_LATE, TIMED_OUT, displaced, failure, parts_of
 
 # By name: the tier, and whether it is idempotent.
 HANDLERS = {
@@ -127,6 +127,8 @@ class Executor:
     def submit(self, ticket, request, terms):
         history, timeout_ms = self._history, terms.timeout_ms
         rng, now = history.rng, history.scheduler.now
+        header = parts_of(request)[0]
+        history.seen.first_sent.setdefault((header.run_id, header.step), (self.worker, header.attempt))
         if terms.permit_ms is not None and terms.permit_ms < 0:
             self._news.append((ticket, BEGUN_TOO_LATE))
             return

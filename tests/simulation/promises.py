@@ -238,12 +238,15 @@ class RunCheck:
         return any(taken) if step.get("join") == "merge" else all(taken)
 
     def _check_order(self):
-        """Of two steps that are ready together, one worker starts the lower id first."""
+        """Of two steps that are ready together, one worker starts the lower id first.
+
+        A step has started once it is sent to the executor, even if its permit then turns out to have lapsed.
+        """
         firsts = [
-            (name, self._seen.calls_of[self._run_id, name][0].worker, step.get("needs"), step.get("join"))
-            for name in self._names
+            (name, worker, step.get("needs"), step.get("join"))
+            for (run_id, name), (worker, attempt) in self._seen.first_sent.items()
+            if run_id == self._run_id and attempt == 1
             if name in self._steps and not quorum_of(step := self._step(name))
-            if self._seen.calls_of[self._run_id, name][0].context.attempt == 1
         ]
         for earlier, later in combinations(firsts, 2):
             self._require(earlier[1:] != later[1:] or earlier < later, "DETERMINISTIC_DAG", earlier, later)

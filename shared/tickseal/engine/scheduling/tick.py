@@ -253,6 +253,8 @@ class Tick:
         key, journal = held.key, held.journal
         if has_woken:
             self._woken.add(key)
+        elif journal.head.due_at is None:  # so that a tick that never ends does not grow
+            self._woken.discard(key)
         if held.records and journal.head.review:
             self._result.dead_letters.add(key)
         blocked = journal.state.run.blocked
