@@ -128,7 +128,7 @@ class Executor:
         history, timeout_ms = self._history, terms.timeout_ms
         rng, now = history.rng, history.scheduler.now
         header = parts_of(request)[0]
-        history.seen.first_sent.setdefault((header.run_id, header.step), (self.worker, header.attempt))
+        history.seen.first_sent.setdefault((header.run_id, header.step), (self.worker, ticket.job.lease))
         if terms.permit_ms is not None and terms.permit_ms < 0:
             self._news.append((ticket, BEGUN_TOO_LATE))
             return

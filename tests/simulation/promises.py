@@ -244,8 +244,8 @@ class RunCheck:
         """
         firsts = [
             (name, worker, step.get("needs"), step.get("join"))
-            for (run_id, name), (worker, attempt) in self._seen.first_sent.items()
-            if run_id == self._run_id and attempt == 1
+            for (run_id, name), (worker, lease) in self._seen.first_sent.items()
+            if run_id == self._run_id and lease == 1
             if name in self._steps and not quorum_of(step := self._step(name))
         ]
         for earlier, later in combinations(firsts, 2):

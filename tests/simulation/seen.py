@@ -35,7 +35,7 @@ class Seen:
         self._store = store
         self.calls = []
         self.calls_of = defaultdict(list)  # by run and step
-        self.first_sent = {}  # by run and step, in order: the worker and the attempt
+        self.first_sent = {}  # by run and step, in order: the worker and the lease
         self.call_with = {}  # by token
         self.acts = []
         self.buttons = defaultdict(dict)  # by run and step, then by request

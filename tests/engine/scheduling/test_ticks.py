@@ -45,6 +45,17 @@ def test_every_tick_uses_its_steps_and_no_more(world, max_steps):
 
 
 @on_sqlite
+@pytest.mark.parametrize("runs", [2, 3])
+@pytest.mark.parametrize("max_steps", [2, 3, 4, 5])
+def test_runs_do_not_swap_the_last_step_and_the_last_process_for_ever(world, runs, max_steps):
+    world.restart(processes=1)
+    for _ in range(runs):
+        world.start(chain(3))
+    looks = count()
+    assert world.tick(max_steps=max_steps, should_stop=lambda: next(looks) > 2000).steps == max_steps
+
+
+@on_sqlite
 def test_built_in_steps_stop_at_the_time_bound(world):
     world.start({f"v{number}": value(number) for number in range(500)})
     report = world.tick(max_seconds=10, observe=lambda *_: world.clock.advance("6s"))

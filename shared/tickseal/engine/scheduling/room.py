@@ -60,6 +60,10 @@ class RunRoom:
         self._permits: list[str] = []  # all that it has taken
         self._spare_permits: list[str] = []
 
+    @property
+    def has_reserved(self) -> bool:
+        return bool(self._spare)
+
     def reserve(self, group: Group | None) -> bool:
         if is_taken := self._room.take(group):
             self._spare.append(group)

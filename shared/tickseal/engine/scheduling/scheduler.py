@@ -246,8 +246,9 @@ class Scheduler:
         room.turns = max(1, len(rooms))
         steps_each = min(max(1, steps_left // room.turns), SLICE_STEPS)
         allotments = []
-        # A run with a result goes first, so that its next lease shares that record.
-        for held in sorted(rooms, key=lambda held: not held.ended_groups):
+        # The last steps go to the runs that have room for them, or two runs could each hold what the other
+        # lacks for ever. Next is a run with a result, so that its next lease shares that record.
+        for held in sorted(rooms, key=lambda held: (not rooms[held].has_reserved, not held.ended_groups)):
             makes_way = self._may_be_sent_back(held, now) and self._room_in(held.lane) <= 0
             steps = 0 if makes_way else min(steps_each, steps_left)
             steps_left -= steps
