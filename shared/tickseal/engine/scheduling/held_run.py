@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from tickseal.engine.delivery.outbox import Outbox
+from tickseal.engine.execution.executor import CANCELLED_MS
 from tickseal.engine.scheduling.options import Runtime
 from tickseal.engine.scheduling.ready_queue import Lane
 from tickseal.engine.scheduling.room import RunRoom
@@ -133,14 +134,15 @@ class HeldRun:
         step = state.steps.get(job.step) if state.has_stopping_work else None
         return step is not None and state.is_winding_down(step)
 
-    def cancel_calls(self) -> None:
+    def cancel_calls(self, now: int) -> None:
         """Tell the calls in flight that the run or their list is stopping, and end those that are pure."""
         state = self.journal.state
         for flight in self.calls.values() if state.has_stopping_work else ():
             job = flight.job
             if not flight.is_cancelled and self.is_stopping(job):
                 flight.is_cancelled = True
-                flight.is_ended_early = not (job.node.is_external or state.steps[job.step].must_finish)
+                must_finish = job.node.is_external or state.steps[job.step].must_finish
+                flight.is_ended_early = not must_finish and now + CANCELLED_MS < job.kill_at
                 self._executor.cancel(flight, ends_it=flight.is_ended_early)
 
     def turn_is_in_doubt(self) -> None:

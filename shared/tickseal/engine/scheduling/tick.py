@@ -99,10 +99,11 @@ class Tick:
             self._flights.abort()
             raise
         self._serve_throttles(is_open=False, is_leaving=True)
-        result.permit_at, result.recheck_at = self._throttles.next_at, self._queue.recheck_at
-        now = self._clock.now_ms()
+        now, permit_at = self._clock.now_ms(), self._throttles.next_at
+        result.permit_at = None if permit_at is None else max(permit_at, now)
+        result.recheck_at = self._queue.recheck_at
         still_due = {key for key, due_at in result.parked.items() if due_at <= now}
-        result.more = result.records > 0 and bool(self._queue.lanes or still_due)
+        result.more = result.records > 0 and bool(self._queue.lanes or still_due or result.permit_at == now)
         if result.more and (self._queue.lanes or still_due - self._woken):
             self._ledger.wake(Wake(None, now))
         if result.steps and result.permit_at is not None:  # another container may not know who is in line
@@ -237,7 +238,7 @@ class Tick:
         self._result.steps += turn.outcome.steps
         for job in turn.outcome.jobs:
             self._flights.start(held, job)
-        held.cancel_calls()
+        held.cancel_calls(now)
         held.line_up_for_permits()
         if turn.link:
             self._result.records += 1
