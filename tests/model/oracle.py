@@ -5,7 +5,7 @@ The model only tells it which step has which deed, and which deeds a call's comp
 
 from math import inf
 
-from model.diary import expect
+from model.diary import Answer, expect
 from model.programs import ALWAYS_GATED, HANDLERS, IDEMPOTENT
 from model.provider import Call
 
@@ -94,9 +94,25 @@ class Oracle:
         expect(not listed, status.run_id, "lists as unclaimed", listed)
         self.model.counts["check: unclaimed effects listed"] += len(status.unclaimed)
 
+    def lost_its_effect(self, wait):
+        """Whether the person gave another step the effect for which the dry run held this one."""
+        one, ids = (
+            self.model.instances.get(wait.step),
+            {each.id for each in wait.change.effects} if wait.change else (),
+        )
+        return one is not None and any(
+            isinstance(event, Answer)
+            and event.effect
+            and event.effect.id in ids
+            and event.action in ("keep", "output")
+            for run_id, step, event in self.diary.in_order
+            if run_id in self.family and (run_id, step) != (one.run.id, wait.step.rpartition(":")[2])
+        )
+
     def dry_run_holds(self, plan):
         """That a step runs, or is held by another's effect, is only as far as the dry run can know."""
-        own = [w.step for w in plan.held if not w.change or w.change.cause not in ("orphan", "same_input")]
+        held = [wait for wait in plan.held if not self.lost_its_effect(wait)]
+        own = [w.step for w in held if not w.change or w.change.cause not in ("orphan", "same_input")]
         for name, fate in (dict.fromkeys(plan.inherited, "inherited") | dict.fromkeys(own, "held")).items():
             one = self.model.instances.get(name)
             if (
