@@ -3,13 +3,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: installs bench demo docs test simulate model lint build kills console
+.PHONY: installs bench demo docs test test-slow simulate model lint build kills console
 
 demo: .venv/base.installed
 	$(BIN)/python examples/demo.py
 
+# The console in a browser, and the whole stack in the sandbox.
+SLOW_TESTS := tests/console tests/sandbox
+
 test: .venv/dev.installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 $(addprefix --ignore=,$(SLOW_TESTS))
+
+test-slow: .venv/dev.installed
+	$(BIN)/pytest -n 2 $(SLOW_TESTS)
 
 # Kills real workers 1,100 times, and times 20 restarts. It takes several minutes.
 kills: .venv/dev.installed
